@@ -1,0 +1,3 @@
+compiler: str
+
+def supported_instruction_sets() -> list[str]: ...

@@ -1,0 +1,187 @@
+"""A blur and a convolution as a backend's blur kernel around PyTorch's convolution.
+
+The blur kernel also does what that convolution cannot: padding modes, uneven padding, and the
+shift of each sample by its phase.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._geometry import CIRCULAR, ZEROS, Axis, Pair, Window
+from .._kernels import ConvProblem, Kernels
+from .._layout import dense, empty_maps
+from .._memo import memoize
+from .power import apply_power
+
+
+class _Step(NamedTuple):
+    window: Window
+    takes_phase: bool
+
+
+class _Route(NamedTuple):
+    before: tuple[_Step, ...]
+    stride: Pair
+    padding: Pair
+    after: tuple[_Step, ...]
+
+
+def forward(
+    kernels: Kernels,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    exponent: Tensor | None,
+    phase: Tensor | None,
+    problem: ConvProblem,
+) -> Tensor:
+    route = _route(problem)
+    blurred = _apply(kernels, route.before, x, phase, problem)
+    y = torch.convolution(blurred, weight, bias, *_conv_options(route, problem))
+    y = _apply(kernels, route.after, _canonical(y, x, problem.channels_last), phase, problem)
+    if exponent is not None:
+        apply_power(kernels, y, exponent, y, False)
+    return y
+
+
+def input_grad(
+    kernels: Kernels, grad: Tensor, weight: Tensor, phase: Tensor | None, problem: ConvProblem
+) -> Tensor:
+    route = _route(problem)
+    grad = _apply_transposes(kernels, route.after, grad, phase, problem)
+    blur = problem.blur
+    size = route.before[-1].window.output_size if route.before else (blur.rows.size, blur.cols.size)
+    # Only the shape and layout of the input matter to its gradient.
+    unread = empty_maps(grad, (problem.batch, problem.in_channels, *size), problem.channels_last)
+    gradient = _conv_backward(grad, unread, weight, route, problem, 0)
+    del unread
+    gradient = _canonical(gradient, grad, problem.channels_last)
+    return _apply_transposes(kernels, route.before, gradient, phase, problem)
+
+
+def weight_grad(
+    kernels: Kernels,
+    grad: Tensor,
+    x: Tensor,
+    phase: Tensor | None,
+    out: Tensor,
+    problem: ConvProblem,
+) -> Tensor:
+    """Returns the gradient with the strides of `out`, which it may use."""
+    route = _route(problem)
+    grad = _apply_transposes(kernels, route.after, grad, phase, problem)
+    blurred = _apply(kernels, route.before, x, phase, problem)
+    gradient = _conv_backward(grad, blurred, out, route, problem, 1)
+    return gradient if gradient.stride() == out.stride() else out.copy_(gradient)
+
+
+@memoize
+def _route(problem: ConvProblem) -> _Route:
+    blur, conv = problem.blur, problem.conv
+    after: tuple[_Step, ...] = ()
+    shifts = problem.has_phase
+    if shifts and conv.mode != CIRCULAR and any(a.extent % a.stride for a in conv[:2]):
+        # The last output folds back onto another phase, which no strided convolution can do.
+        after = (_Step(_copy(*map(_subsample, conv[:2]), conv.mode), True),)
+        rows, cols = (a._replace(stride=1, period=1, out=a.extent) for a in conv[:2])
+        conv, shifts = conv._replace(rows=rows, cols=cols), False
+    axes = (conv.rows, conv.cols)
+    stride, padding = (conv.rows.stride, conv.cols.stride), (conv.rows.pad, conv.cols.pad)
+    if all(a.width == 1 and a.pad == 0 and a.extent == a.size for a in axes) and not after:
+        if blur.rows.stride == blur.cols.stride == 1 and (not shifts or blur.mode == conv.mode):
+            # A 1x1 convolution needs the blur only where it samples.
+            rows, cols = (
+                b._replace(out=c.out, stride=c.stride, period=c.stride)
+                for b, c in zip(blur[:2], axes, strict=True)
+            )
+            return _Route((_Step(blur._replace(rows=rows, cols=cols), shifts),), (1, 1), (0, 0), ())
+    first = () if _is_identity(blur) else (_Step(blur, False),)
+    if not shifts and all(_pads_natively(axis, conv.mode) for axis in axes):
+        return _Route(first, stride, padding, after)
+    pad = _copy(*(_pad(axis, shifts) for axis in axes), conv.mode)
+    if conv.mode == blur.mode == CIRCULAR and all(a.out == a.size == a.extent for a in blur[:2]):
+        # Blurring commutes with circular padding, so one pass does both.
+        rows, cols = (
+            p._replace(width=b.width, pad=p.pad + b.pad)
+            for b, p in zip(blur[:2], pad[:2], strict=True)
+        )
+        return _Route((_Step(blur._replace(rows=rows, cols=cols), shifts),), stride, (0, 0), after)
+    return _Route((*first, _Step(pad, shifts)), stride, (0, 0), after)
+
+
+def _is_identity(blur: Window) -> bool:
+    unit_taps = blur.row_taps == blur.col_taps == (1.0,)
+    return unit_taps and all(a.out == a.size == a.extent for a in (blur.rows, blur.cols))
+
+
+def _pads_natively(axis: Axis, mode: int) -> bool:
+    both_sides = axis.extent - axis.size + axis.dilation * (axis.width - 1)
+    return both_sides == 2 * axis.pad and (mode == ZEROS or axis.pad == 0)
+
+
+def _copy(rows: Axis, cols: Axis, mode: int) -> Window:
+    return Window(rows, cols, mode, (1.0,), (1.0,))
+
+
+def _pad(axis: Axis, shifts: bool) -> Axis:
+    """Copies the samples that `axis` reads, so that an unpadded convolution can follow."""
+    length = (axis.out - 1) * axis.stride + (axis.width - 1) * axis.dilation + 1
+    period = axis.period if shifts else 1
+    return Axis(axis.size, length, 1, 1, 1, axis.pad, length + period - 1, period)
+
+
+def _subsample(axis: Axis) -> Axis:
+    return axis._replace(size=axis.extent, width=1, dilation=1, pad=0)
+
+
+def _conv_options(route: _Route, problem: ConvProblem) -> tuple[Pair, Pair, Pair, bool, Pair, int]:
+    dilation = (problem.conv.rows.dilation, problem.conv.cols.dilation)
+    return route.stride, route.padding, dilation, False, (0, 0), problem.groups
+
+
+def _conv_backward(
+    grad: Tensor, x: Tensor, weight: Tensor, route: _Route, problem: ConvProblem, which: int
+) -> Tensor:
+    mask = [index == which for index in range(3)]
+    gradients: list[Tensor] = torch.ops.aten.convolution_backward.default(
+        grad, x, weight, None, *_conv_options(route, problem), mask
+    )
+    return gradients[which]
+
+
+def _canonical(y: Tensor, like: Tensor, channels_last: bool) -> Tensor:
+    """PyTorch also follows the weight's layout and autocast; our ops follow the input alone."""
+    return dense(y.to(like.dtype), channels_last)
+
+
+def _apply(
+    kernels: Kernels,
+    steps: tuple[_Step, ...],
+    x: Tensor,
+    phase: Tensor | None,
+    problem: ConvProblem,
+) -> Tensor:
+    for window, takes_phase in steps:
+        out = empty_maps(x, (*x.shape[:2], *window.output_size), problem.channels_last)
+        kernels.blur(x, phase if takes_phase else None, out, problem.channels_last, window)
+        x = out
+    return x
+
+
+def _apply_transposes(
+    kernels: Kernels,
+    steps: tuple[_Step, ...],
+    grad: Tensor,
+    phase: Tensor | None,
+    problem: ConvProblem,
+) -> Tensor:
+    for window, takes_phase in reversed(steps):
+        shape = (*grad.shape[:2], window.rows.size, window.cols.size)
+        out = empty_maps(grad, shape, problem.channels_last)
+        kernels.blur_transpose(
+            grad, phase if takes_phase else None, out, problem.channels_last, window
+        )
+        grad = out
+    return grad

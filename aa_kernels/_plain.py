@@ -1,0 +1,139 @@
+"""The steps that define the ops, in plain PyTorch, on batched tensors.
+
+Nothing here branches on a tensor's values, so every step traces, exports and vmaps.
+"""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ._geometry import Blur, Conv, Pair, Pool, Widths
+from ._layout import is_channels_last, sum_dtype
+
+
+def widen(x: Tensor) -> Tensor:
+    return x.to(sum_dtype(x.dtype))
+
+
+def with_layout(y: Tensor, channels_last: bool) -> Tensor:
+    # vmap rejects memory_format=channels_last, but not this.
+    if channels_last:
+        return y.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
+    return y.contiguous()
+
+
+def like(y: Tensor, x: Tensor) -> Tensor:
+    """`y` in the dtype and layout of `x`."""
+    return with_layout(y.to(x.dtype), is_channels_last(x))
+
+
+def pad(x: Tensor, widths: Widths, mode: str) -> Tensor:
+    """`F.pad`, except that padding wider than the map repeats as in `numpy.pad`."""
+    left, right, top, bottom = widths
+    channels_last = is_channels_last(x)
+    # Padding in memory order keeps the layout, and that of the gradient too.
+    y, dim = (x.permute(0, 2, 3, 1), 1) if channels_last else (x, 2)
+    if mode == "zeros":
+        y = F.pad(y, (0, 0, *widths) if channels_last else widths)
+    else:
+        y = y.index_select(dim, _sources(x, 2, top, bottom, mode))
+        y = y.index_select(dim + 1, _sources(x, 3, left, right, mode))
+    return y.permute(0, 3, 1, 2) if channels_last else y
+
+
+def _sources(x: Tensor, dim: int, before: int, after: int, mode: str) -> Tensor:
+    index = torch.arange(-before, x.shape[dim] + after, device=x.device)
+    last = index[-1] - after  # A tensor, so that exported graphs keep the size dynamic.
+    if mode == "replicate":
+        return torch.minimum(index.clamp(min=0), last)
+    if mode == "circular":
+        return index % (last + 1)
+    return last - (index % (2 * last).clamp(min=1) - last).abs()
+
+
+def blur(x: Tensor, options: Blur, phase: Tensor | None = None) -> Tensor:
+    """Pad, filter and subsample, from the first sample or from `phase`."""
+    row_step, col_step = options.stride if phase is None else (1, 1)
+    y = pad(widen(x), options.padding, options.mode)
+    y = _filter_rows(y, options.row_taps, row_step)
+    y = _filter_rows(y.transpose(2, 3), options.col_taps, col_step).transpose(2, 3)
+    if phase is not None:
+        y = component(y, phase, options.stride, options.mode)
+    return like(y, x)
+
+
+def _filter_rows(x: Tensor, taps: tuple[float, ...], step: int) -> Tensor:
+    extent = x.shape[2] - len(taps) + 1
+    terms = [tap * x[:, :, first : first + extent : step] for first, tap in enumerate(taps)]
+    return sum(terms[1:], terms[0])
+
+
+def max_blur(x: Tensor, pool: Pool, options: Blur) -> Tensor:
+    if x.shape[1] == 0:  # F.max_pool2d takes an empty batch, but not zero channels.
+        return max_blur(x.transpose(0, 1), pool, options).transpose(0, 1)
+    return like(blur(F.max_pool2d(widen(x), pool.kernel_size, 1, pool.padding), options), x)
+
+
+def components(x: Tensor, stride: Pair, mode: str) -> Tensor:
+    """The polyphase components in row-major order, as [N, components, C, rows, cols]."""
+    rows, cols = stride
+    height, width = ((size + step - 1) // step for size, step in zip(x.shape[2:], stride))
+    padded = pad(x, (0, cols - 1, 0, rows - 1), mode)[:, :, : height * rows, : width * cols]
+    parts = [padded[:, :, row::rows, col::cols] for row in range(rows) for col in range(cols)]
+    return torch.stack(parts, dim=1)
+
+
+def component(x: Tensor, phase: Tensor, stride: Pair, mode: str) -> Tensor:
+    """Each sample's component at its `phase`."""
+    parts = components(x, stride, mode)
+    index = phase[:, 0] % stride[0] * stride[1] + phase[:, 1] % stride[1]
+    index = index[:, None, None, None, None].expand(-1, 1, *parts.shape[2:])
+    return parts.gather(1, index).squeeze(1)
+
+
+def choose_phase(x: Tensor, p: float, options: Blur) -> Tensor:
+    """The phase of each sample's blurred component with the largest `p`-norm."""
+    wide = x.detach().to(torch.float32 if x.device.type == "mps" else torch.float64)
+    blurred = blur(wide, options._replace(stride=(1, 1)))
+    magnitudes = components(blurred, options.stride, options.mode).flatten(2).abs()
+    if p == math.inf and x.shape[1] != 0:
+        norms = magnitudes.amax(dim=2)
+    else:
+        norms = magnitudes.pow(p).sum(dim=2)
+    best = norms.argmax(dim=1)
+    return torch.stack((best // options.stride[1], best % options.stride[1]), dim=1)
+
+
+def unpool(y: Tensor, phase: Tensor, stride: Pair, size: Pair) -> Tensor:
+    rows = torch.arange(size[0], device=y.device)
+    cols = torch.arange(size[1], device=y.device)
+    on_row = rows % stride[0] == phase[:, :1] % stride[0]
+    on_col = cols % stride[1] == phase[:, 1:] % stride[1]
+    repeated = y.index_select(2, rows // stride[0]).index_select(3, cols // stride[1])
+    return like(torch.where(on_row[:, None, :, None] & on_col[:, None, None, :], repeated, 0), y)
+
+
+def convolve(
+    x: Tensor, weight: Tensor, bias: Tensor | None, options: Conv, phase: Tensor | None = None
+) -> Tensor:
+    """A convolution, subsampled from the first output or from `phase`."""
+    stride = options.stride if phase is None else (1, 1)
+    padded = pad(x, options.padding, options.mode)
+    y = F.conv2d(padded, weight, bias, stride, 0, options.dilation, options.groups)
+    if phase is not None:
+        y = component(y, phase, options.stride, options.mode)
+    return like(y, x)
+
+
+def signed_pow(x: Tensor, exponent: Tensor, residual: bool = False) -> Tensor:
+    base = widen(x)
+    exponent = exponent.to(base.dtype)
+    # Exponent 1 takes x itself times |x| ** 0, which is exact and has every derivative right.
+    linear = exponent == 1
+    rest = exponent - linear.to(base.dtype)
+    log = torch.where(base == 0, 1, base.abs()).log2()
+    log = torch.where((log > 2048) & (rest == 0), 0, log)  # inf ** 0 is 1
+    term = torch.exp2(log * rest) * torch.where(linear, base, base.sign())
+    return (term + base if residual else term).to(x.dtype)

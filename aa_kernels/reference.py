@@ -1,0 +1,164 @@
+"""The definition of every op, in plain PyTorch. Signatures are those of `aa_kernels`."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from . import _arguments as parse
+from . import _checks as check
+from . import _plain as plain
+from ._arguments import Ints
+from ._geometry import Conv, check_mode
+from .filters import BINOMIAL_3, GAUSSIAN_3
+
+__all__ = [
+    "blur_conv2d",
+    "blur_pool2d",
+    "max_blur_pool2d",
+    "polyphase_conv2d",
+    "polyphase_pool2d",
+    "polyphase_unpool2d",
+    "signed_pow",
+]
+
+
+def blur_pool2d(
+    x: Tensor,
+    taps: Sequence[float] = BINOMIAL_3,
+    stride: Ints = 2,
+    *,
+    padding: Ints | None = None,
+    padding_mode: str = "reflect",
+) -> Tensor:
+    """Pad, filter, and keep every `stride`-th sample."""
+    maps, blur = parse.batch(x), parse.blur(taps, stride, padding, padding_mode)
+    check.blur(maps, None, blur)
+    return parse.unbatch(plain.blur(maps, blur), x)
+
+
+def max_blur_pool2d(
+    x: Tensor,
+    kernel_size: Ints = 2,
+    taps: Sequence[float] = BINOMIAL_3,
+    stride: Ints = 2,
+    *,
+    pool_padding: Ints = 0,
+    padding: Ints | None = None,
+    padding_mode: str = "reflect",
+) -> Tensor:
+    """A max pool at stride 1, then `blur_pool2d`."""
+    maps, blur = parse.batch(x), parse.blur(taps, stride, padding, padding_mode)
+    pool = parse.pool(kernel_size, pool_padding)
+    check.max_blur(maps, pool, blur)
+    return parse.unbatch(plain.max_blur(maps, pool, blur), x)
+
+
+def blur_conv2d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Ints | str = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    *,
+    taps: Sequence[float] = GAUSSIAN_3,
+    placement: str = "before",
+    padding_mode: str = "zeros",
+    blur_padding_mode: str = "zeros",
+) -> Tensor:
+    """A convolution and a blur, composed as `placement` says."""
+    options = parse.conv(parse.kernel_size(weight), stride, padding, dilation, groups, padding_mode)
+    parse.check_placement(placement)
+    check_mode(blur_padding_mode, "blur_padding_mode")
+    maps, weight, bias = parse.autocast(parse.batch(x), weight, bias)
+
+    def blur(v: Tensor, step: Ints) -> Tensor:
+        return blur_pool2d(v, taps, step, padding_mode=blur_padding_mode)
+
+    def conv(v: Tensor, step: Ints) -> Tensor:
+        return _convolve(v, weight, bias, options._replace(stride=parse.pair("stride", step)))
+
+    if placement == "before":
+        y = conv(blur(maps, 1), stride)
+    elif placement == "after":
+        y = blur(conv(maps, 1), stride)
+    elif placement == "both":
+        y = blur(conv(blur(maps, 1), 1), stride)
+    else:
+        y = conv(blur(maps, stride), 1)
+    return parse.unbatch(plain.like(y, maps), x)
+
+
+def polyphase_pool2d(
+    x: Tensor,
+    stride: Ints = 2,
+    *,
+    taps: Sequence[float] | None = None,
+    p: float = 2,
+    phase: Tensor | None = None,
+    padding_mode: str = "circular",
+) -> tuple[Tensor, Tensor]:
+    """Each sample's polyphase component with the largest `p`-norm, and its phase."""
+    maps, blur = parse.batch(x), parse.polyphase_blur(taps, stride, padding_mode)
+    order = parse.norm_order(p)
+    phase = None if phase is None else parse.batch_phase(phase, x)
+    check.blur(maps, phase, blur)
+    if phase is None:
+        phase = plain.choose_phase(maps, order, blur)
+    y = plain.blur(maps, blur, phase)
+    return parse.unbatch(y, x), parse.unbatch(parse.wrap_phase(phase, blur.stride), x)
+
+
+def polyphase_unpool2d(
+    y: Tensor, phase: Tensor, stride: Ints = 2, *, output_size: Ints | None = None
+) -> Tensor:
+    """`y` written at `phase` into zeros of `stride` times its size."""
+    maps, phase = parse.batch(y, "y"), parse.batch_phase(phase, y)
+    blur = parse.polyphase_blur(None, stride, "zeros")
+    check.floating("y", maps)
+    check.blur(maps, phase, blur)
+    size = parse.unpooled_size(maps, blur.stride, output_size)
+    return parse.unbatch(plain.unpool(maps, phase, blur.stride, size), y)
+
+
+def signed_pow(x: Tensor, exponent: Tensor, *, residual: bool = False) -> Tensor:
+    """`sign(x) * |x| ** exponent`, plus `x` if `residual`."""
+    check.floating("x", parse.tensor("x", x))
+    check.exponent(parse.tensor("exponent", exponent), x, x.shape)
+    return plain.signed_pow(x, exponent, parse.flag("residual", residual))
+
+
+def polyphase_conv2d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 2,
+    groups: int = 1,
+    *,
+    taps: Sequence[float] | None = GAUSSIAN_3,
+    exponent: Tensor | None = None,
+    p: float = 2,
+    phase: Tensor | None = None,
+    padding_mode: str = "circular",
+) -> tuple[Tensor, Tensor]:
+    """The chosen component of the convolution of blurred `x`, raised to `exponent`."""
+    options = parse.polyphase_conv(weight, stride, groups, padding_mode)
+    maps, weight, bias = parse.autocast(parse.batch(x), weight, bias)
+    phase = None if phase is None else parse.batch_phase(phase, x)
+    _, phase = polyphase_pool2d(
+        maps, stride, taps=taps, p=p, phase=phase, padding_mode=padding_mode
+    )
+    blurred = maps if taps is None else blur_pool2d(maps, taps, 1, padding_mode=padding_mode)
+    y = _convolve(blurred, weight, bias, options, phase)
+    if exponent is not None:
+        y = signed_pow(y, exponent)
+    return parse.unbatch(plain.like(y, maps), x), parse.unbatch(phase, x)
+
+
+def _convolve(
+    x: Tensor, weight: Tensor, bias: Tensor | None, options: Conv, phase: Tensor | None = None
+) -> Tensor:
+    check.conv_shapes(check.maps("x", x), weight.shape, options)
+    check.conv_parameters(x, weight, bias)
+    return plain.convolve(x, weight, bias, options, phase)

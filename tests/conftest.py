@@ -1,0 +1,34 @@
+import os
+
+import pytest
+import torch
+
+if not torch.cuda.is_available():
+    os.environ.setdefault("TRITON_INTERPRET", "1")
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # Two threads still split the work, and more would only compete with the other workers.
+    torch.set_num_threads(2)
+
+from backends import BACKENDS, Backend
+
+
+@pytest.fixture(autouse=True)
+def reproducible_and_poisoned():
+    """Seeds each test, and fills fresh tensors with NaN so that an unwritten output shows."""
+    torch.manual_seed(0)
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+        yield
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request):
+    return Backend(request.param)
+
+
+@pytest.fixture(params=["fused", "unfused"])
+def route(request, backend, monkeypatch):
+    """Forces convolutions through the one-pass kernels where they exist, or past them."""
+    backend.force_route(request.param, monkeypatch)
+    return request.param
