@@ -1,0 +1,1 @@
+"""Times aa_kernels against PyTorch and other libraries. Run `python -m benchmarks --help`."""

@@ -1,0 +1,81 @@
+"""The benchmarks compare like with like, and judge and report their figures rightly."""
+
+import dataclasses
+
+import pytest
+
+from benchmarks import contenders, report, targets
+from benchmarks.contest import Contest
+from benchmarks.options import parse, select_rows
+from benchmarks.results import Measurement, Results
+from benchmarks.workloads import LAYOUTS, OPS, Row, workloads
+
+
+def small_row(op, layout, taps=3, size=8):
+    workload = next(workload for workload in workloads() if workload.op == op)
+    groups = {"depthwise": 16, "grouped": 2}.get(workload.layer.kind, 1)
+    outputs = workload.layer.outputs and 16
+    layer = workload.layer._replace(channels=16, size=size, outputs=outputs, groups=groups)
+    return Row(workload._replace(layer=layer, taps=taps), 4, "float32", layout, "backward", "cpu")
+
+
+@pytest.mark.parametrize(("taps", "size"), [(3, 8), (5, 9)])
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("op", OPS)
+def test_contenders_agree_with_ours_and_the_reference(op, layout, taps, size, monkeypatch):
+    monkeypatch.setattr("torch.compile", lambda function, **_: function)
+    monkeypatch.setattr("torch.compiler.reset", lambda: None)
+    contest = Contest(small_row(op, layout, taps, size), contenders.CONTENDERS)
+    assert {"ours", "eager", "compile_fusable", "reference", "copy"} <= contest.calls.keys()
+    contest.warm_up()
+
+
+def test_a_contender_that_computes_something_else_is_refused():
+    contest = Contest(small_row("blur_pool", "contiguous"), ["eager"])
+    zeros = Contest(small_row("blur_pool_zeros", "contiguous"), ["eager"])
+    contest.calls["eager"] = zeros.calls["eager"]
+    with pytest.raises(AssertionError, match="eager's output"):
+        contest.warm_up()
+
+
+def measurement(op="before_3x3", flops=10**9, **seconds):
+    setting = (32, "float32", "contiguous", "forward", "cpu")
+    return Measurement(op, "", "a", *setting, 3, {"ours": 1.0} | seconds, 10**9, flops, 2e9)
+
+
+@pytest.mark.parametrize(
+    ("row", "verdict"),
+    [
+        (measurement(eager=3, compile=1.6, plain=1.1), True),
+        (measurement(eager=3, compile=1.4, plain=1.1), False),
+        (measurement(eager=3, plain=0.9), False),
+        (measurement(eager=3), None),
+        (measurement("before_1x1", eager=1.2, plain=1.1), True),
+        (measurement("blur_pool", 0, eager=1.2, copy=0.85), True),
+        (measurement("blur_pool", 0, eager=3, timm=1.9, copy=0.7), False),
+    ],
+)
+def test_targets(row, verdict):
+    assert targets.is_met(row) is verdict
+
+
+def test_partial_runs_merge_into_one_summary(tmp_path):
+    paths = tmp_path / "first.json", tmp_path / "second.json"
+    for path, speedup in zip(paths, (2, 8)):
+        Results(path, {"hardware": "one"}).record(path.name, measurement(eager=speedup, plain=1))
+    merged, second = map(Results.read, paths)
+    merged.merge(second)
+    assert "| 4.00 (2.00 to 8.00) |" in report.summary(merged)
+    assert "| 2 of 2 |" in report.summary(merged)
+    assert report.details(merged).count("| met |") == 2
+    with pytest.raises(ValueError, match="separate files"):
+        merged.merge(dataclasses.replace(second, machine={"hardware": "another"}))
+
+
+def test_filters_select_rows_with_distinct_names():
+    rows = select_rows(parse(["--taps", "3", "5"]))
+    assert len(set(map(str, rows))) == len(rows)
+    line = "--op before_3* --shape resnet50 --per-op 1 --batch 2 --dtype float32 --pass forward"
+    assert [str(row) for row in select_rows(parse(line.split()))] == [
+        f"before_3x3-resnet50/256x28to256-n2-float32-{layout}-forward" for layout in LAYOUTS
+    ]
