@@ -1,0 +1,55 @@
+# Each target sets up what it needs in .venv. ARGS goes to the target's command, as in
+# `make demo ARGS=photo.jpg` or `make bench ARGS="--op blur_pool --batch 32"`.
+PYTHON ?= python3
+
+VENV := .venv
+BIN := $(CURDIR)/$(VENV)/bin
+# PyTorch's extension builder and torch.compile look for ninja on the PATH.
+RUN := PATH="$(BIN):$$PATH" "$(BIN)/python"
+BUILT := build/.built
+# Directories are listed too, so that removing a file rebuilds.
+NATIVE_SOURCES := setup.py $(shell find csrc)
+
+.PHONY: demo test lint bench build gpu-check clean
+
+demo: $(VENV)/.extra-demo $(BUILT)
+	$(RUN) -m aa_kernels demo $(ARGS)
+
+test: $(VENV)/.extra-dev $(BUILT)
+	$(RUN) -m pytest -q -n auto --maxprocesses 8 --dist worksteal -p no:benchmark $(ARGS)
+
+lint: $(VENV)/.extra-dev
+	$(RUN) -m ruff check .
+	$(RUN) -m ruff format --check .
+	$(RUN) -m mypy
+
+# One shape of each op by default. Every shape takes many hours on a CPU.
+bench: ARGS ?= --per-op 1
+bench: $(VENV)/.extra-bench $(BUILT)
+	$(RUN) -m benchmarks $(ARGS)
+
+build: $(BUILT)
+
+# For a GPU machine that has PyTorch already, and perhaps no network.
+gpu-check:
+	$(PYTHON) scripts/gpu_check.py $(ARGS)
+
+# Keeps .venv and the benchmark results.
+clean:
+	rm -rf build dist *.egg-info aa_kernels/*.so aa_demo.png .*_cache .benchmarks .hypothesis
+	find . -name $(VENV) -prune -o -name __pycache__ -prune -exec rm -rf {} +
+
+$(VENV)/.build-tools: pyproject.toml
+	test -x "$(BIN)/pip" || $(PYTHON) -m venv $(VENV)
+	$(RUN) -m pip install -q --upgrade pip
+	$(RUN) -m pip install -q "setuptools>=77" "torch>=2.11" numpy ninja pybind11
+	touch $@
+
+$(VENV)/.extra-%: $(VENV)/.build-tools
+	$(RUN) -m pip install -q --no-build-isolation --only-deps ".[$*]"
+	touch $@
+
+# Built in place rather than by pip, which would recompile every file each time.
+$(BUILT): $(NATIVE_SOURCES) | $(VENV)/.build-tools
+	$(RUN) setup.py build_ext --inplace
+	touch $@
