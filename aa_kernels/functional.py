@@ -11,6 +11,7 @@ from ._arguments import Ints
 from ._backends import requested_backend
 from ._geometry import check_mode
 from ._layout import is_channels_last
+from ._plain import pad
 from .filters import BINOMIAL_3, GAUSSIAN_3
 
 
@@ -137,7 +138,7 @@ def polyphase_unpool2d(
     if output_size is not None:
         rows, cols = ((length + step - 1) // step for length, step in zip(size, blur.stride))
         if (rows, cols) != maps.shape[2:]:
-            maps = maps[:, :, :rows, :cols]
+            maps = pad(maps, (0, cols - maps.shape[3], 0, rows - maps.shape[2]), "zeros")
     x = ops.blur_transpose(maps, phase, size, channels_last, blur, requested_backend())
     return parse.unbatch(x, y)
 

@@ -225,7 +225,7 @@ CASES = [
         for mode in MODES
     ),
     polyphase_conv("even-zeros", (4, 3, 6, 8), (5, 3, 3, 3), given=True, padding_mode="zeros"),
-    polyphase_conv("1x1", (3, 7, 7, 8), (9, 7, 1, 1), exponent=(), taps=None),
+    polyphase_conv("1x1", (3, 7, 7, 8), (9, 7, 1, 1), exponent=(9, 4, 4), taps=None),
     polyphase_conv("depthwise", (3, 9, 8, 7), (9, 1, 3, 3), exponent=(9, 1, 1), groups=9, p=1),
     polyphase_conv("stride-3x2", (3, 2, 8, 8), (3, 2, 5, 3), stride=(3, 2)),
 ]

@@ -84,7 +84,7 @@ def _route(problem: ConvProblem) -> _Route:
     shifts = problem.has_phase
     if shifts and conv.mode != CIRCULAR and any(a.extent % a.stride for a in conv[:2]):
         # The last output folds back onto another phase, which no strided convolution can do.
-        after = (_Step(_copy(*map(_subsample, conv[:2]), conv.mode), True),)
+        after = (_Step(_copy(_subsample(conv.rows), _subsample(conv.cols), conv.mode), True),)
         rows, cols = (a._replace(stride=1, period=1, out=a.extent) for a in conv[:2])
         conv, shifts = conv._replace(rows=rows, cols=cols), False
     axes = (conv.rows, conv.cols)
@@ -100,7 +100,7 @@ def _route(problem: ConvProblem) -> _Route:
     first = () if _is_identity(blur) else (_Step(blur, False),)
     if not shifts and all(_pads_natively(axis, conv.mode) for axis in axes):
         return _Route(first, stride, padding, after)
-    pad = _copy(*(_pad(axis, shifts) for axis in axes), conv.mode)
+    pad = _copy(_pad(conv.rows, shifts), _pad(conv.cols, shifts), conv.mode)
     if conv.mode == blur.mode == CIRCULAR and all(a.out == a.size == a.extent for a in blur[:2]):
         # Blurring commutes with circular padding, so one pass does both.
         rows, cols = (

@@ -1,0 +1,113 @@
+// Cuts a dense convolution into blocks whose gathered inputs fit in cache, and sorts each block's
+// sums into classes that share their weights, so that each class is one matrix product.
+#pragma once
+
+#include "conv_plan.h"
+#include "gemm.h"
+#include "resample.h"
+
+namespace aa::cpu {
+
+// The sums along one axis that have the same kinds at the same distances.
+struct SumClass {
+  struct Member {
+    int sum;
+    int source;
+  };
+  std::vector<Product> products;  // relative to a member's source
+  std::vector<Member> members;
+};
+
+struct ClassifiedPlan : AxisPlan {
+  std::vector<SumClass> classes;
+  bool in_place;
+
+  explicit ClassifiedPlan(AxisPlan plan);
+  int sums() const { return products.size(); }
+};
+
+struct Block {
+  int64_t index;
+  int64_t sample, samples;
+  int first_row;
+  const ClassifiedPlan& rows;
+};
+
+class Blocks {
+ public:
+  // `depth` gathered channels of `value_bytes` each must fit; the count divides among `workers`.
+  Blocks(const ConvParams& params, bool transpose, int64_t depth, int value_bytes, int64_t workers);
+
+  const ClassifiedPlan& cols() const { return cols_; }
+  const Phases& phases() const { return phases_; }
+  int64_t count() const { return ceil_div(batch_, samples_) * bands_.size(); }
+
+  Block operator[](int64_t index) const {
+    const int64_t band = index % bands_.size(), sample = index / bands_.size() * samples_;
+    return {index, sample, std::min(samples_, batch_ - sample), int(band) * band_height_, bands_[band]};
+  }
+
+  // Calls `body(row class, column class)`, after listing where that class's sums and their first
+  // inputs lie in the block, in pixels times the given strides.
+  template <class Body>
+  void for_each_class(const Block& block, int64_t input_stride, int64_t sum_stride,
+                      std::vector<int64_t>& inputs, std::vector<int64_t>& sums, Body&& body) const {
+    for (const SumClass& down : block.rows.classes) {
+      for (const SumClass& across : cols_.classes) {
+        const size_t count = block.samples * down.members.size() * across.members.size();
+        inputs.resize(count), sums.resize(count);
+        int64_t *input = inputs.data(), *sum = sums.data();
+        for (int64_t sample = 0; sample < block.samples; ++sample) {
+          for (const auto row : down.members) {
+            const int64_t input_row = (sample * block.rows.inputs() + row.source) * cols_.inputs();
+            const int64_t sum_row = (sample * block.rows.sums() + row.sum) * cols_.sums();
+            for (const auto col : across.members) {
+              *input++ = (input_row + col.source) * input_stride;
+              *sum++ = (sum_row + col.sum) * sum_stride;
+            }
+          }
+        }
+        body(down, across);
+      }
+    }
+  }
+
+ private:
+  Phases phases_;
+  ClassifiedPlan cols_;
+  std::vector<ClassifiedPlan> bands_;
+  int band_height_;
+  int64_t batch_;
+  int64_t samples_;  // per block
+};
+
+// One thread's gathered inputs. Chunks that read the same channels of a block share them.
+template <class T>
+class GatheredInputs {
+  using R = Sum<T>;
+
+ public:
+  const View<R>& gather(const Maps& from, const Blocks& blocks, const Block& block,
+                        const Chunk& chunk, Resampler<R>& resample) {
+    if (block.index == block_ && chunk.input == input_ && chunk.inputs == view_.channels) return view_;
+    block_ = block.index, input_ = chunk.input;
+    const int height = block.rows.inputs();
+    // An odd number of cache lines per pixel spreads the rows of a tile over the cache's sets.
+    const int64_t line = 64 / sizeof(R), stride = round_up(chunk.inputs, line) | line;
+    view_ = interleaved_scratch(buffer_, block.samples * height, blocks.cols().inputs(), chunk.inputs, stride);
+    for (int64_t at = 0; at < block.samples; ++at) {
+      const int64_t sample = block.sample + at;
+      resample(sample_view<T>(from, sample).slice(chunk.input, chunk.inputs), view_.from_row(at * height),
+               block.rows.gather(blocks.phases().row(sample)), 0, height,
+               blocks.cols().gather(blocks.phases().col(sample)));
+    }
+    return view_;
+  }
+
+ private:
+  Buffer<R> buffer_;
+  View<R> view_{};
+  int64_t block_ = -1, input_ = -1;
+};
+
+}  // namespace aa::cpu

@@ -1,0 +1,71 @@
+// The last step of a convolution: bias, signed power, and the write in the output's layout.
+#pragma once
+
+#include "math.h"
+#include "table.h"
+#include "view.h"
+
+namespace aa::cpu {
+
+template <class T>
+class Epilogue {
+  using R = Sum<T>;
+  static constexpr int L = kLanes<T>;
+
+ public:
+  // For an input gradient, `params` holds neither bias nor exponent.
+  Epilogue(const ConvParams& params, const Maps& out)
+      : out_(out), conv_(params.conv), phases_(params.phase, params.conv), exponent_(params.exponent) {
+    if (params.bias)
+      copy_run(static_cast<const T*>(params.bias), bias_.filled(out.channels, 0), out.channels);
+  }
+
+  bool only_copies() const { return !bias_.data() && !exponent_.data; }
+
+  // `sums` is scratch holding `rows` rows from `first_row`, and channels from `channel`.
+  void operator()(const View<R>& sums, int64_t sample, int64_t channel, int first_row,
+                  int rows) const {
+    for (int row = 0; row < rows && !only_copies(); ++row) {
+      if (bias_.data()) add_bias(sums.from_row(row), sample, channel, first_row + row);
+      if (exponent_.data) raise(sums.from_row(row), sample, channel, first_row + row);
+    }
+    const View<T> to = sample_view<T>(out_, sample).slice(channel, sums.channels);
+    write_pixels(sums, to.from_row(first_row), int64_t(rows) * sums.width);
+  }
+
+ private:
+  void add_bias(const View<R> sums, int64_t sample, int64_t channel, int row) const {
+    if (conv_.rows.position(row, phases_.row(sample), conv_.mode) == kOutside) return;
+    const int last = sums.width - 1;  // No other column can fall in the zero padding.
+    const int width = last + (conv_.cols.position(last, phases_.col(sample), conv_.mode) != kOutside);
+    const R* const bias = bias_.data() + channel;
+    for (int col = 0; col < width; ++col) {
+      R* const pixel = sums.data + col * sums.pixel_stride;
+      for (int64_t at = 0; at < sums.channels; at += L)
+        store(pixel + at, load(pixel + at) + load(bias + at));
+    }
+  }
+
+  void raise(const View<R> sums, int64_t sample, int64_t channel, int row) const {
+    const auto [by_sample, by_channel, by_row, by_col] = exponent_.strides;
+    const R* const exponents = static_cast<const R*>(exponent_.data) + sample * by_sample +
+                               channel * by_channel + row * by_row;
+    for (int col = 0; col < sums.width; ++col) {
+      R* const pixel = sums.data + col * sums.pixel_stride;
+      for (int64_t at = 0; at < sums.channels; at += L) {
+        const R* const first = exponents + col * by_col + at * by_channel;
+        const Vec<R> exponent =
+            by_channel == 0 ? splat(*first) : load_strided(first, by_channel, sums.channels - at);
+        store(pixel + at, VectorPower<R>(load(pixel + at), exponent).value());
+      }
+    }
+  }
+
+  Maps out_;
+  Window conv_;
+  Phases phases_;
+  Strided exponent_;
+  Buffer<R> bias_;
+};
+
+}  // namespace aa::cpu

@@ -1,0 +1,244 @@
+// Chooses each sample's polyphase component. Norms are summed in double precision, over tiles that
+// depend on neither the batch nor the threads, and in the same order for every component.
+#include <optional>
+
+#include "blur.h"
+#include "kernels.h"
+#include "math.h"
+
+namespace aa::cpu {
+namespace {
+
+template <Norm N>
+AA_INLINE double merge(double a, double b) {
+  if constexpr (N == Norm::max) return a > b || a != a ? a : b;
+  else return a + b;
+}
+
+// A running norm for each lane of a Vec<R>.
+template <class R, Norm N>
+struct LaneNorms {
+  static constexpr int kParts = kLanes<R> / kLanes<double>;
+  Vec<double> parts[kParts] = {};
+
+  AA_INLINE void add(Vec<R> values) {
+    if constexpr (N != Norm::two) values = VectorMath<R>::abs(values);
+    if constexpr (kParts == 1) {
+      add(0, values);
+    } else {
+      add(0, to_double<0>(values));
+      add(1, to_double<1>(values));
+    }
+  }
+
+  AA_INLINE void merge_into(double* totals) const {
+    AA_UNROLL for (int part = 0; part < kParts; ++part) {
+      double* at = totals + part * kLanes<double>;
+      store(at, N == Norm::max ? max_nan(load(at), parts[part]) : load(at) + parts[part]);
+    }
+  }
+
+ private:
+  AA_INLINE void add(int part, Vec<double> values) {
+    if constexpr (N == Norm::max) parts[part] = max_nan(parts[part], values);
+    else parts[part] += N == Norm::two ? values * values : values;
+  }
+};
+
+// Adds `length` values from each of `rows` to the norms of their places in `totals`.
+template <Norm N, class S>
+AA_INLINE void add_along(const S* from, const std::vector<int64_t>& rows, int64_t length,
+                         const S* limit, double* totals) {
+  for (int64_t at = 0; at < length; at += kLanes<S>) {
+    LaneNorms<Sum<S>, N> norms;  // Lanes past `length` land in totals that are never read.
+    for (int64_t row : rows) norms.add(load_up_to(from + row + at, limit - (from + row + at)));
+    norms.merge_into(totals + at);
+  }
+}
+
+// Adds the channels of each pixel of `rows` to that column's vector of norms in `totals`.
+template <Norm N, class S>
+void add_across(const View<S>& view, const std::vector<int64_t>& rows, double* totals) {
+  constexpr int L = kLanes<S>;
+  const int64_t whole = view.channels / L * L;
+  const Mask<S> ragged = lane_numbers<S>() < int(view.channels - whole);
+  for (int64_t row : rows) {
+    for (int col = 0; col < view.width; ++col) {
+      const S* pixel = view.data + row + col * view.pixel_stride;
+      LaneNorms<Sum<S>, N> even, odd;
+      int64_t at = 0;
+      for (; at + 2 * L <= whole; at += 2 * L) even.add(load(pixel + at)), odd.add(load(pixel + at + L));
+      if (at < whole) even.add(load(pixel + at));
+      if (whole < view.channels)
+        odd.add(ragged ? load_up_to(pixel + whole, view.limit - (pixel + whole)) : Vec<S>{});
+      even.merge_into(totals + col * L);
+      if (view.channels != L) odd.merge_into(totals + col * L);
+    }
+  }
+}
+
+template <class T, Norm N>
+class Chooser {
+  using R = Sum<T>;
+  static constexpr int L = kLanes<T>;
+  static constexpr int64_t kTileValues = 32768;
+
+ public:
+  struct Scratch {
+    Resampler<R> resample;
+    Buffer<R> blurred;
+    Buffer<double> totals;
+    std::vector<int64_t> rows;
+  };
+
+  explicit Chooser(const PolyphaseParams& params)
+      : x_(params.x),
+        filter_(params.filter),
+        blurs_(filter_.rows.width * filter_.cols.width > 1 || filter_.row_taps[0] != 1 ||
+               filter_.col_taps[0] != 1 || filter_.rows.pad || filter_.cols.pad),
+        tiling_(cut(params)) {
+    if (!blurs_) return;
+    for (int phase = 0; phase < filter_.rows.stride; ++phase)
+      rows_.push_back(row_table(filter_, phase));
+    Filter unstrided = filter_;
+    unstrided.cols.stride = 1, unstrided.cols.out = unstrided.cols.extent;
+    cols_ = col_table(unstrided);
+  }
+
+  const Tiling& tiling() const { return tiling_; }
+  int64_t components() const { return int64_t(filter_.rows.stride) * filter_.cols.stride; }
+
+  // Writes each component's norm over one tile.
+  void measure(int64_t task, double* norms, Scratch& scratch) const {
+    const Tile tile = tiling_[task];
+    const View<T> x = tile.of<T>(x_);
+    const bool across = blurs_ || (!x.planar && x.channels >= L);
+    const int64_t per_column = across ? L : x.pixel_stride;
+    for (int phase = 0; phase < filter_.rows.stride; ++phase) {
+      double* totals = scratch.totals.filled(round_up(x.width * per_column, L), 0);
+      if (blurs_) {
+        add_blurred(x, tile, phase, totals, scratch);
+      } else {
+        scratch.rows.clear();
+        for (int row = tile.begin; row < tile.end; ++row) {
+          const int position = filter_.rows.position(row, phase, filter_.mode);
+          if (position != kOutside) scratch.rows.push_back(position * x.row_stride());
+        }
+        if (across) add_across<N>(x, scratch.rows, totals);
+        for (int64_t plane = 0; !across && plane < (x.planar ? x.channels : 1); ++plane)
+          add_along<N>(x.data + plane * x.channel_stride, scratch.rows, x.row_stride(), x.limit,
+                       totals);
+      }
+      sum_columns(totals, per_column, norms + int64_t(phase) * filter_.cols.stride);
+    }
+  }
+
+  // `norms` holds the results of `measure` for all of a sample's tiles.
+  void choose(const double* norms, int64_t* phase) const {
+    int64_t best = 0;
+    double largest = -1;
+    for (int64_t component = 0; component < components() && largest == largest; ++component) {
+      double norm = 0;
+      for (int64_t tile = 0; tile < tiling_.per_sample(); ++tile)
+        norm = merge<N>(norm, norms[tile * components() + component]);
+      if (!(norm <= largest)) best = component, largest = norm;
+    }
+    phase[0] = best / filter_.cols.stride;
+    phase[1] = best % filter_.cols.stride;
+  }
+
+ private:
+  static Tiling cut(const PolyphaseParams& params) {
+    Maps rows = params.x;  // A band holds the same rows of every component.
+    rows.height = params.filter.rows.out;
+    Tiling tiling(rows, round_up(ceil_div(kTileValues, params.x.area()), L));
+    const int64_t per_row = tiling.group * params.x.width * params.filter.rows.stride;
+    return tiling.limit_rows(std::max<int64_t>(4 * kTileValues / per_row, 4), 4);
+  }
+
+  void add_blurred(const View<T>& x, const Tile& tile, int phase, double* totals,
+                   Scratch& scratch) const {
+    const int together = x.planar ? 4 : 1;
+    for (int64_t channel = 0, group = x.planar ? L : x.channels; channel < x.channels; channel += group) {
+      const View<T> source = x.slice(channel, group);
+      const View<R> blurred =
+          interleaved_scratch(scratch.blurred, together, x.width, source.channels);
+      for (int row = tile.begin; row < tile.end; row += together) {
+        const int count = std::min(together, tile.end - row);
+        scratch.resample(source, blurred, rows_[phase], row, row + count, cols_);
+        scratch.rows.clear();
+        for (int at = 0; at < count; ++at) scratch.rows.push_back(at * blurred.row_stride());
+        add_across<N>(blurred, scratch.rows, totals);
+      }
+    }
+  }
+
+  void sum_columns(const double* totals, int64_t per_column, double* norms) const {
+    for (int phase = 0; phase < filter_.cols.stride; ++phase) {
+      double norm = 0;
+      for (int col = 0; col < filter_.cols.out; ++col) {
+        const int position = filter_.cols.position(col, phase, filter_.mode);
+        if (position == kOutside) continue;
+        double column = 0;
+        for (int64_t at = 0; at < per_column; ++at)
+          column = merge<N>(column, totals[position * per_column + at]);
+        norm = merge<N>(norm, column);
+      }
+      norms[phase] = norm;
+    }
+  }
+
+  Maps x_;
+  Filter filter_;
+  bool blurs_;
+  Tiling tiling_;
+  std::vector<Table> rows_;  // by phase
+  Table cols_;               // at stride 1
+};
+
+template <class T, Norm N>
+void run(const PolyphaseParams& params) {
+  using Scratch = typename Chooser<T, N>::Scratch;
+  const Chooser<T, N> chooser(params);
+  const int64_t batch = params.x.batch, tiles = chooser.tiling().per_sample();
+  const int64_t components = chooser.components(), threads = thread_count();
+  std::optional<BlurTasks<T>> gather;
+  if (params.y.data)
+    gather.emplace(BlurParams{params.dtype, params.x, params.y, params.phase, params.filter}, false);
+  if (batch % threads == 0 || batch >= 8 * threads) {
+    // Sample by sample, so that the gather finds its input in cache.
+    parallel_for(batch, params.x.sample_size(), [&](int64_t begin, int64_t end) {
+      Scratch scratch;
+      std::vector<double> norms(tiles * components);
+      for (int64_t sample = begin; sample < end; ++sample) {
+        for (int64_t tile = 0; tile < tiles; ++tile)
+          chooser.measure(sample * tiles + tile, &norms[tile * components], scratch);
+        chooser.choose(norms.data(), params.phase + 2 * sample);
+        if (gather) gather->run_sample(sample, scratch.resample);
+      }
+    });
+    return;
+  }
+  std::vector<double> norms(batch * tiles * components);
+  chooser.tiling().run(params.x, [&](int64_t begin, int64_t end) {
+    Scratch scratch;
+    for (int64_t task = begin; task < end; ++task)
+      chooser.measure(task, &norms[task * components], scratch);
+  });
+  for (int64_t sample = 0; sample < batch; ++sample)
+    chooser.choose(&norms[sample * tiles * components], params.phase + 2 * sample);
+  if (gather) gather->run_all();
+}
+
+}  // namespace
+
+void polyphase(const PolyphaseParams& params) {
+  with_dtype(params.dtype, [&](auto type) {
+    using T = decltype(type);
+    if (params.norm == Norm::one) run<T, Norm::one>(params);
+    else if (params.norm == Norm::two) run<T, Norm::two>(params);
+    else run<T, Norm::max>(params);
+  });
+}
+
+}  // namespace aa::cpu

@@ -1,0 +1,169 @@
+#include "resample.h"
+
+namespace aa::cpu {
+namespace {
+
+constexpr int kRowsTogether = 4;  // planar rows that share one walk through the column table
+
+template <class S, class D>
+AA_INLINE void sum_terms(D* to, int64_t length, const S* from, int64_t stride, Span<Term> terms) {
+  weighted_sum(to, length, [&](auto&& visit) AA_LAMBDA {
+    for (const Term& term : terms) visit(from + term.index * stride, term.weight<Sum<D>>());
+  });
+}
+
+// As `sum_terms` for any length, into scratch that a vector may overhang.
+template <class S>
+AA_INLINE void sum_terms_to_scratch(Sum<S>* to, int64_t length, const S* from, int64_t stride,
+                                       Span<Term> terms, const S* limit) {
+  if (length >= kLanes<S>) return sum_terms(to, length, from, stride, terms);
+  Vec<S> sum{};
+  for (const Term& term : terms) {
+    const S* source = from + term.index * stride;
+    sum += term.weight<Sum<S>>() * load_up_to(source, limit - source);
+  }
+  store(to, sum);
+}
+
+}  // namespace
+
+template <class R>
+template <class S>
+void Resampler<R>::planar_rows(const View<S>& from, const View<R>& to, const Table& rows, int begin,
+                               int count, const Table& cols) {
+  constexpr int L = kLanes<R>, kColumn = kRowsTogether * L;
+  const int width = from.width;
+  R* const filtered = filtered_.reserve(round_up(width, L) * kColumn);
+  const PlaneOffsets<S> offsets(from);
+  for (int row = 0; row < count; ++row) {
+    const Span<Term> terms = rows[begin + row];
+    for (int col = 0; col < width; col += L) {
+      Vec<R> sums[L] = {};
+      for (const Term& term : terms) {
+        // Lanes past the end of a row become columns that the table never names.
+        const S* source = from.data + int64_t(term.index) * width + col;
+        const int64_t readable = from.limit - source - offsets.of[L - 1];
+        const R weight = term.weight<R>();
+        if (__builtin_expect(readable >= L, 1)) {
+          AA_UNROLL for (int lane = 0; lane < L; ++lane)
+            sums[lane] += weight * load(source + offsets.of[lane]);
+        } else {
+          Vec<R> values[L];
+          for (int lane = 0; lane < L; ++lane)
+            values[lane] = load_strided(source + offsets.of[lane], 1, readable);
+          AA_UNROLL for (int lane = 0; lane < L; ++lane) sums[lane] += weight * values[lane];
+        }
+      }
+      transpose(sums);
+      AA_UNROLL for (int lane = 0; lane < L; ++lane)
+        store(filtered + int64_t(col + lane) * kColumn + row * L, sums[lane]);
+    }
+  }
+  const int64_t row_stride = to.row_stride(), pixel_stride = to.pixel_stride;
+  const auto filter_columns = [&](auto together) AA_LAMBDA {
+    for (int col = 0, last = cols.size(); col < last; ++col) {
+      Vec<R> sums[together] = {};
+      for (const Term& term : cols[col]) {
+        const R* source = filtered + int64_t(term.index) * kColumn;
+        AA_UNROLL for (int row = 0; row < together.value; ++row)
+          sums[row] += term.weight<R>() * load(source + row * L);
+      }
+      AA_UNROLL for (int row = 0; row < together.value; ++row)
+        store(to.data + row * row_stride + col * pixel_stride, sums[row]);
+    }
+  };
+  if (count == 4) filter_columns(Constant<4>{});
+  else if (count == 3) filter_columns(Constant<3>{});
+  else if (count == 2) filter_columns(Constant<2>{});
+  else filter_columns(Constant<1>{});
+}
+
+template <class R>
+template <class S, class D>
+void Resampler<R>::interleaved_row(const View<S>& from, D* to, int64_t to_stride, Span<Term> terms,
+                                   const Table& cols) {
+  const int64_t channels = from.channels, row_stride = from.row_stride();
+  const int64_t pixel_stride = from.pixel_stride;
+  const int width = cols.size();
+  // One pass streams better than two, so take it unless it makes clearly more loads.
+  const int64_t one_pass = terms.size() * cols.entries();
+  const int64_t two_passes = int64_t(terms.size() + 2) * from.width + cols.entries();
+  if (channels >= kLanes<R> && one_pass <= two_passes) {
+    for (int col = 0; col < width; ++col) {
+      const Span<Term> across = cols[col];
+      weighted_sum(to + col * to_stride, channels, [&](auto&& visit) AA_LAMBDA {
+        for (const Term& down : terms) {
+          const S* row = from.data + down.index * row_stride;
+          for (const Term& term : across)
+            visit(row + term.index * pixel_stride, down.weight<R>() * term.weight<R>());
+        }
+      });
+    }
+    return;
+  }
+  const bool whole_row = pixel_stride == channels;
+  const int64_t stride = whole_row ? channels : round_up(channels, kLanes<R>);
+  R* const filtered = filtered_.reserve(from.width * stride);
+  for (int col = 0; col < (whole_row ? 1 : from.width); ++col)
+    sum_terms_to_scratch(filtered + col * stride, whole_row ? row_stride : channels,
+                            from.data + col * pixel_stride, row_stride, terms, from.limit);
+  if (channels >= kLanes<R>) {
+    for (int col = 0; col < width; ++col)
+      sum_terms(to + col * to_stride, channels, filtered, stride, cols[col]);
+    return;
+  }
+  // A pixel is less than a vector. In a row without gaps, its successors overwrite the excess.
+  for (int col = 0; col < width; ++col) {
+    Vec<R> sum{};
+    for (const Term& term : cols[col]) sum += term.weight<R>() * load(filtered + term.index * stride);
+    store_up_to(to + col * to_stride, to_stride == channels ? (width - col) * channels : channels, sum);
+  }
+}
+
+template <class R>
+template <class S, class D>
+void Resampler<R>::operator()(const View<S>& from, const View<D>& to, const Table& rows, int begin,
+                              int end, const Table& cols) {
+  constexpr int L = kLanes<R>;
+  if (!from.planar && !to.planar) {
+    for (int row = begin; row < end; ++row)
+      interleaved_row(from, to.row(row - begin), to.pixel_stride, rows[row], cols);
+    return;
+  }
+  const int64_t group = from.planar ? L : from.channels;
+  for (int64_t channel = 0; channel < from.channels; channel += group) {
+    const View<S> source = from.slice(channel, group);
+    for (int row = begin; row < end; row += kRowsTogether) {
+      const int count = std::min(kRowsTogether, end - row);
+      const View<D> target = to.slice(channel, group).from_row(row - begin);
+      if constexpr (std::is_same_v<D, R>) {
+        if (!to.planar) {
+          planar_rows(source, target, rows, row, count, cols);
+          continue;
+        }
+      }
+      const View<R> result = interleaved_scratch(result_, count, to.width, source.channels);
+      if (from.planar) {
+        planar_rows(source, result, rows, row, count, cols);
+      } else {
+        for (int at = 0; at < count; ++at)
+          interleaved_row(source, result.row(at), result.pixel_stride, rows[row + at], cols);
+      }
+      write_pixels(result, target, int64_t(count) * to.width);
+    }
+  }
+}
+
+#define AA_INSTANTIATE(S, D)                                                                    \
+  template void Resampler<Sum<S>>::operator()(const View<S>&, const View<D>&, const Table&, int, \
+                                              int, const Table&);
+AA_INSTANTIATE(double, double)
+AA_INSTANTIATE(float, float)
+AA_INSTANTIATE(Half, Half)
+AA_INSTANTIATE(Half, float)
+AA_INSTANTIATE(float, Half)
+AA_INSTANTIATE(BFloat16, BFloat16)
+AA_INSTANTIATE(BFloat16, float)
+AA_INSTANTIATE(float, BFloat16)
+
+}  // namespace aa::cpu

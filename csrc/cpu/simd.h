@@ -1,0 +1,308 @@
+// Vectors of the width that this library is compiled for. All that differs between instruction
+// sets is in this file.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+#include "../common/border.h"
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+// Tests set this to run the logic of wide vectors on a processor that lacks them.
+#ifndef AA_VECTOR_BYTES
+#if defined(__AVX512F__)
+#define AA_VECTOR_BYTES 64
+#elif defined(__AVX2__)
+#define AA_VECTOR_BYTES 32
+#else
+#define AA_VECTOR_BYTES 16
+#endif
+#endif
+
+#if defined(__AVX512F__) && AA_VECTOR_BYTES == 64
+#define AA_AVX512
+#elif defined(__AVX2__) && AA_VECTOR_BYTES == 32
+#define AA_AVX2
+#endif
+
+#define AA_UNROLL _Pragma("GCC unroll 32")
+#define AA_LAMBDA __attribute__((always_inline))
+
+namespace aa::cpu {
+
+struct Half {
+  uint16_t bits;
+};
+struct BFloat16 {
+  uint16_t bits;
+};
+
+// The type in which values of T are summed.
+template <class T>
+using Sum = std::conditional_t<std::is_same_v<std::remove_const_t<T>, double>, double, float>;
+
+template <class T>
+constexpr int kLanes = AA_VECTOR_BYTES / sizeof(Sum<T>);
+
+template <class T, int Lanes>
+struct VectorOf {
+  typedef T type __attribute__((vector_size(Lanes * sizeof(T))));
+};
+template <class T>
+using Vec = typename VectorOf<Sum<T>, kLanes<T>>::type;
+template <class T>
+using Mask = decltype(Vec<T>{} < Vec<T>{});  // also serves as the integers of that width
+
+using Words = VectorOf<uint32_t, kLanes<float>>::type;
+using HalfWords = VectorOf<uint16_t, kLanes<float>>::type;
+
+template <int N>
+using Constant = std::integral_constant<int, N>;
+
+template <class To, class From>
+AA_INLINE To bit_cast(From value) {
+  static_assert(sizeof(To) == sizeof(From));
+  return (To)value;
+}
+
+template <class R>
+AA_INLINE Vec<R> splat(R value) {
+  return value - Vec<R>{};  // Unlike adding 0, this compiles to a bare broadcast.
+}
+
+template <class T>
+AA_INLINE Mask<T> lane_numbers() {
+  Mask<T> numbers{};
+  AA_UNROLL for (int lane = 0; lane < kLanes<T>; ++lane) numbers[lane] = lane;
+  return numbers;
+}
+
+// The larger of each pair, where NaN wins.
+template <class V>
+AA_INLINE V max_nan(V a, V b) {
+  using Bits = decltype(a < b);
+  // The selection yields b if either is NaN, and a word of all ones is a NaN.
+#ifdef AA_AVX2
+  if constexpr (sizeof(a[0]) == 4) return bit_cast<V>(bit_cast<Bits>(_mm256_max_ps(a, b)) | (a != a));
+#endif
+  return bit_cast<V>(bit_cast<Bits>(a > b ? a : b) | (a != a));
+}
+
+namespace detail {
+
+template <class V>
+AA_INLINE V read(const void* from) {
+  V value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
+
+// Typed, unlike memcpy, so that the compiler knows which other values a store leaves alone.
+template <class T, class V>
+AA_INLINE void write(T* to, V value) {
+  typedef T Unaligned __attribute__((vector_size(sizeof(V)), aligned(sizeof(T))));
+  *reinterpret_cast<Unaligned*>(to) = (Unaligned)value;
+}
+
+AA_INLINE Words zero_extend(HalfWords halves) {
+#if defined(AA_AVX512)
+  return (Words)_mm512_cvtepu16_epi32((__m256i)halves);
+#elif defined(AA_AVX2)
+  return (Words)_mm256_cvtepu16_epi32((__m128i)halves);
+#else
+  return __builtin_convertvector(halves, Words);
+#endif
+}
+
+// Every word must fit in 16 bits.
+AA_INLINE HalfWords narrow(Words words) {
+#ifdef AA_AVX2
+  return (HalfWords)_mm_packus_epi32(_mm256_castsi256_si128((__m256i)words),
+                                     _mm256_extracti128_si256((__m256i)words, 1));
+#else
+  return __builtin_convertvector(words, HalfWords);
+#endif
+}
+
+AA_INLINE Vec<float> from_half(HalfWords halves) {
+#if defined(AA_AVX512)
+  return _mm512_cvtph_ps((__m256i)halves);
+#elif defined(AA_AVX2)
+  return _mm256_cvtph_ps((__m128i)halves);
+#else
+  const Words words = zero_extend(halves), magnitude = words & 0x7fff;
+  const Vec<float> subnormal =
+      __builtin_convertvector(bit_cast<Mask<float>>(magnitude), Vec<float>) * 0x1p-24f;
+  const Words normal = (magnitude << 13) + (112 << 23);
+  const Words finite = magnitude < 0x400 ? bit_cast<Words>(subnormal) : normal;
+  const Words any = magnitude < 0x7c00 ? finite : normal | 0x7f800000;
+  return bit_cast<Vec<float>>(any | (words & 0x8000) << 16);
+#endif
+}
+
+AA_INLINE HalfWords to_half(Vec<float> value) {
+#if defined(AA_AVX512)
+  return (HalfWords)_mm512_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT);
+#elif defined(AA_AVX2)
+  return (HalfWords)_mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT);
+#else
+  const Words words = bit_cast<Words>(value), magnitude = words & 0x7fffffff;
+  // Adding 0.5 rounds to a multiple of 2^-24, the spacing of subnormal halves.
+  const Words subnormal = bit_cast<Words>(bit_cast<Vec<float>>(magnitude) + 0.5f) - 0x3f000000;
+  const Words normal = (magnitude - (112 << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
+  const Words finite = magnitude < (113 << 23) ? subnormal : normal;
+  const Words beyond = magnitude > 0x7f800000 ? Words{} + 0x7e00 : Words{} + 0x7c00;
+  return narrow((magnitude < (143 << 23) ? finite : beyond) | (words >> 16 & 0x8000));
+#endif
+}
+
+// Lane `lane` of the result is lane `Pick::from(lane)` of a and b laid end to end.
+template <class Pick, class V, int... Lane>
+AA_INLINE V shuffle(V a, V b, std::integer_sequence<int, Lane...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, Pick::from(Lane)...);
+#else
+  return __builtin_shuffle(a, b, decltype(a < b){Pick::from(Lane)...});
+#endif
+}
+
+// Interleaves the low or the high halves of each group of `Group` lanes.
+template <int Lanes, int Group, int High>
+struct Zip {
+  static constexpr int from(int lane) {
+    return lane / Group * Group + High * Group / 2 + lane % Group / 2 + lane % 2 * Lanes;
+  }
+};
+
+// Alternates the even or the odd blocks of `Block` lanes.
+template <int Lanes, int Block, int Odd>
+struct Alternate {
+  static constexpr int from(int lane) {
+    return lane / Block % 2 ? Lanes + lane - (1 - Odd) * Block : lane + Odd * Block;
+  }
+};
+
+template <int Block, class V, int Lanes>
+AA_INLINE void exchange_blocks(V (&rows)[Lanes]) {
+  if constexpr (Block < Lanes) {
+    constexpr auto lanes = std::make_integer_sequence<int, Lanes>{};
+    AA_UNROLL for (int row = 0; row < Lanes; ++row) {
+      if (row & Block) continue;
+      const V a = rows[row], b = rows[row + Block];
+      rows[row] = shuffle<Alternate<Lanes, Block, 0>>(a, b, lanes);
+      rows[row + Block] = shuffle<Alternate<Lanes, Block, 1>>(a, b, lanes);
+    }
+    exchange_blocks<2 * Block>(rows);
+  }
+}
+
+}  // namespace detail
+
+AA_INLINE Vec<float> load(const float* from) { return detail::read<Vec<float>>(from); }
+AA_INLINE Vec<double> load(const double* from) { return detail::read<Vec<double>>(from); }
+AA_INLINE Vec<float> load(const Half* from) {
+  return detail::from_half(detail::read<HalfWords>(from));
+}
+AA_INLINE Vec<float> load(const BFloat16* from) {
+  return bit_cast<Vec<float>>(detail::zero_extend(detail::read<HalfWords>(from)) << 16);
+}
+
+AA_INLINE void store(float* to, Vec<float> value) { detail::write(to, value); }
+AA_INLINE void store(double* to, Vec<double> value) { detail::write(to, value); }
+AA_INLINE void store(Half* to, Vec<float> value) {
+  detail::write(&to->bits, detail::to_half(value));
+}
+AA_INLINE void store(BFloat16* to, Vec<float> value) {
+  const Words words = bit_cast<Words>(value);
+  const Words nearest_even = (words + 0x7fff + (words >> 16 & 1)) >> 16;
+  detail::write(&to->bits, detail::narrow(value == value ? nearest_even : Words{} + 0x7fc0));
+}
+
+// Loads `count` values that lie `step` apart; the other lanes are 0.
+template <class T>
+inline Vec<T> load_strided(const T* from, int64_t step, int64_t count) {
+  if (step == 1 && count >= kLanes<T>) return load(from);
+  T values[kLanes<T>];
+  if (count >= kLanes<T>) {
+    AA_UNROLL for (int lane = 0; lane < kLanes<T>; ++lane) values[lane] = from[lane * step];
+  } else {
+    AA_UNROLL for (int lane = 0; lane < kLanes<T>; ++lane)
+      values[lane] = lane < count ? from[lane * step] : T{};
+  }
+  return load(values);
+}
+
+template <class T>
+inline void store_strided(T* to, int64_t step, int64_t count, Vec<T> value) {
+  if (step == 1 && count >= kLanes<T>) return store(to, value);
+  T values[kLanes<T>];
+  store(values, value);
+  AA_UNROLL for (int lane = 0; lane < kLanes<T>; ++lane)
+    if (lane < count) to[lane * step] = values[lane];
+}
+
+// A whole vector if `count` allows one, and otherwise only the first `count` lanes.
+template <class T>
+AA_INLINE Vec<T> load_up_to(const T* from, int64_t count) {
+  return __builtin_expect(count >= kLanes<T>, 1) ? load(from) : load_strided(from, 1, count);
+}
+
+template <class T>
+AA_INLINE void store_up_to(T* to, int64_t count, Vec<T> value) {
+  __builtin_expect(count >= kLanes<T>, 1) ? store(to, value) : store_strided(to, 1, count, value);
+}
+
+// The low or high half of the lanes, in double precision.
+template <int High>
+AA_INLINE Vec<double> to_double(Vec<float> value) {
+#if defined(AA_AVX512)
+  return _mm512_cvtps_pd(_mm512_extractf32x8_ps(value, High));
+#elif defined(AA_AVX2)
+  return _mm256_cvtps_pd(_mm256_extractf128_ps(value, High));
+#else
+  Vec<double> wide{};
+  AA_UNROLL for (int lane = 0; lane < kLanes<double>; ++lane)
+    wide[lane] = value[High * kLanes<double> + lane];
+  return wide;
+#endif
+}
+
+// Transposes within 128-bit groups first, because those shuffles are the cheap ones.
+template <class V, int Lanes>
+AA_INLINE void transpose(V (&rows)[Lanes]) {
+  constexpr int kGroup = 16 * Lanes / sizeof(V);
+  constexpr auto lanes = std::make_integer_sequence<int, Lanes>{};
+  AA_UNROLL for (int round = 1; round < kGroup; round *= 2) {
+    V zipped[Lanes];
+    AA_UNROLL for (int row = 0; row < Lanes; row += 2) {
+      const int first = row / kGroup * kGroup + row % kGroup / 2;
+      const V a = rows[first], b = rows[first + kGroup / 2];
+      zipped[row] = detail::shuffle<detail::Zip<Lanes, kGroup, 0>>(a, b, lanes);
+      zipped[row + 1] = detail::shuffle<detail::Zip<Lanes, kGroup, 1>>(a, b, lanes);
+    }
+    AA_UNROLL for (int row = 0; row < Lanes; ++row) rows[row] = zipped[row];
+  }
+  detail::exchange_blocks<kGroup>(rows);
+}
+
+// Covers `length` values, at least one vector's worth, with calls `body(offset, Constant<N>)` for
+// N vectors at a time. The last vector overlaps the one before it if the length is ragged.
+template <class T, int Most = 8, class Body>
+AA_INLINE void for_each_block(int64_t length, Body&& body) {
+  constexpr int L = kLanes<T>;
+  int64_t at = 0;
+  for (; at + Most * L <= length; at += Most * L) body(at, Constant<Most>{});
+  if constexpr (Most > 4)
+    if (at + 4 * L <= length) body(at, Constant<4>{}), at += 4 * L;
+  if constexpr (Most > 2)
+    if (at + 2 * L <= length) body(at, Constant<2>{}), at += 2 * L;
+  for (; at < length; at += L) body(std::min(at, length - L), Constant<1>{});
+}
+
+}  // namespace aa::cpu

@@ -1,0 +1,167 @@
+// Sparse matrices that act along one axis of a map. Strides, borders and phases end here: the
+// loops that move data only follow tables, and the table of an adjoint is the transpose.
+#pragma once
+
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
+#include "../common/params.h"
+
+namespace aa::cpu {
+
+// One term of a weighted sum.
+struct Term {
+  int index;
+  float narrow;
+  double wide;
+
+  Term() = default;
+  Term(int at, double weight) : index(at), narrow(float(weight)), wide(weight) {}
+
+  template <class R>
+  R weight() const {
+    if constexpr (sizeof(R) == sizeof(float)) return narrow;
+    else return wide;
+  }
+};
+
+template <class Entry>
+struct Span {
+  const Entry* first;
+  const Entry* last;
+
+  const Entry* begin() const { return first; }
+  const Entry* end() const { return last; }
+  int size() const { return int(last - first); }
+  const Entry& operator[](int at) const { return first[at]; }
+};
+
+// Rows of entries, each of which names a column by its `index`.
+template <class Entry>
+class Rows {
+ public:
+  explicit Rows(int columns = 0) : columns_(columns) {}
+
+  int size() const { return int(ends_.size()) - 1; }
+  int columns() const { return columns_; }
+  int64_t entries() const { return entries_.size(); }
+
+  Span<Entry> operator[](int row) const {
+    return {entries_.data() + ends_[row], entries_.data() + ends_[row + 1]};
+  }
+
+  void reserve(int64_t rows, int64_t entries) {
+    ends_.reserve(rows + 1);
+    entries_.reserve(entries);
+  }
+  void add(const Entry& entry) { entries_.push_back(entry); }
+  void end_row() { ends_.push_back(entries()); }
+
+  Rows transposed() const {
+    Rows result(size());
+    result.ends_.assign(columns_ + 2, 0);
+    for (const Entry& entry : entries_) ++result.ends_[entry.index + 2];
+    std::partial_sum(result.ends_.begin(), result.ends_.end(), result.ends_.begin());
+    result.entries_.resize(entries());
+    for (int row = 0; row < size(); ++row) {
+      for (Entry entry : (*this)[row]) {
+        const int64_t at = result.ends_[entry.index + 1]++;
+        entry.index = row;
+        result.entries_[at] = entry;
+      }
+    }
+    result.ends_.pop_back();
+    return result;
+  }
+
+  Rows pick_rows(const std::vector<int>& rows) const {
+    Rows result(columns_);
+    result.reserve(rows.size(), rows.size() * (entries() / std::max(size(), 1) + 1));
+    for (int row : rows) {
+      for (const Entry& entry : (*this)[row]) result.add(entry);
+      result.end_row();
+    }
+    return result;
+  }
+
+  // Adds the columns that hold entries to the sorted set `used`.
+  void collect_columns(std::vector<int>& used) const {
+    for (const Entry& entry : entries_) used.push_back(entry.index);
+    std::sort(used.begin(), used.end());
+    used.erase(std::unique(used.begin(), used.end()), used.end());
+  }
+
+  // Renumbers the columns by their places in the sorted set `used`.
+  void keep_columns(const std::vector<int>& used) {
+    for (Entry& entry : entries_)
+      entry.index = int(std::lower_bound(used.begin(), used.end(), entry.index) - used.begin());
+    columns_ = int(used.size());
+  }
+
+ private:
+  int columns_;
+  std::vector<int64_t> ends_{0};
+  std::vector<Entry> entries_;
+};
+
+using Table = Rows<Term>;
+
+inline std::vector<int> range(int begin, int end) {
+  std::vector<int> values(end - begin);
+  std::iota(values.begin(), values.end(), begin);
+  return values;
+}
+
+// Rows [begin, end) of a table over only the columns that they use, which are `sources`.
+template <class Entry>
+struct Excerpt {
+  Rows<Entry> rows;
+  std::vector<int> sources;
+
+  Excerpt(const Rows<Entry>& whole, int begin, int end) : rows(whole.pick_rows(range(begin, end))) {
+    rows.collect_columns(sources);
+    rows.keep_columns(sources);
+  }
+};
+
+// Taps that fold onto one sample stay separate terms: every output then rounds alike, which keeps
+// the components of a constant image tied.
+inline Table filter_table(const Axis& axis, Mode mode, const double* taps, int phase = 0) {
+  Table table(axis.size);
+  table.reserve(axis.out, int64_t(axis.out) * axis.width);
+  for (int output = 0; output < axis.out; ++output) {
+    const int position = axis.position(output, phase, mode);
+    for (int tap = 0; tap < axis.width; ++tap) {
+      const int source = axis.source(position, tap, mode);
+      if (source != kOutside) table.add({source, taps[tap]});
+    }
+    table.end_row();
+  }
+  return table;
+}
+
+inline Table row_table(const Filter& filter, int phase = 0) {
+  return filter_table(filter.rows, filter.mode, filter.row_taps, phase);
+}
+
+inline Table col_table(const Filter& filter, int phase = 0) {
+  return filter_table(filter.cols, filter.mode, filter.col_taps, phase);
+}
+
+// The wrapped phases of a batch. Without any, each axis has the single phase 0.
+struct Phases {
+  const int64_t* values;
+  Axis rows;
+  Axis cols;
+
+  Phases(const int64_t* phase, const Window& window)
+      : values(phase), rows(window.rows), cols(window.cols) {}
+
+  int row_count() const { return values ? rows.period : 1; }
+  int col_count() const { return values ? cols.period : 1; }
+  int row(int64_t sample) const { return values ? rows.wrap(values[2 * sample]) : 0; }
+  int col(int64_t sample) const { return values ? cols.wrap(values[2 * sample + 1]) : 0; }
+};
+
+}  // namespace aa::cpu
