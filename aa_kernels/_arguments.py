@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from numbers import Integral, Real
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -164,6 +165,7 @@ def unpooled_size(y: Tensor, stride: Pair, output_size: Ints | None) -> Pair:
     full = y.shape[-2] * stride[0], y.shape[-1] * stride[1]
     if output_size is None:
         return full
+    sizes: Sequence[Any]
     sizes = output_size[-2:] if isinstance(output_size, (tuple, list)) else [output_size] * 2
     if len(sizes) != 2:
         raise ValueError(f"output_size must be an int or (rows, cols), got {output_size!r}")

@@ -101,8 +101,8 @@ def blur_window(blur: Blur, height: int, width: int) -> Window:
 @memoize
 def pool_window(pool: Pool, height: int, width: int) -> Window:
     check_range("kernel_size", pool.kernel_size, 1, MAX_TAPS)
-    top, left = pool.padding
-    if not (0 <= top <= pool.kernel_size[0] // 2 and 0 <= left <= pool.kernel_size[1] // 2):
+    (top, left), (kernel_rows, kernel_cols) = pool.padding, pool.kernel_size
+    if not (0 <= top <= kernel_rows // 2 and 0 <= left <= kernel_cols // 2):
         raise ValueError(
             f"pool_padding must be between 0 and half of kernel_size {pool.kernel_size}, "
             f"got {pool.padding}"

@@ -59,6 +59,9 @@ class PolyphasePool(Primitive):
 def _prepare(x: Tensor, p: float, blur: Blur) -> tuple[Window, Tensor]:
     norm_order(p)
     window = check.blur(x, None, blur)
+    left, right, top, bottom = blur.padding
+    if (top + bottom + 1, left + right + 1) != (window.rows.width, window.cols.width):
+        raise ValueError(f"padding must keep the size of the map, got {blur.padding}")
     batch, channels, _, _ = x.shape
     # Without channels no kernel runs, and all components tie.
     allocate = x.new_zeros if channels == 0 else x.new_empty
