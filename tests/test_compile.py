@@ -1,0 +1,76 @@
+"""`torch.compile` captures every op in one graph, and runs our kernels."""
+
+import functools
+
+import pytest
+import torch
+from cases import TINY, TOLERANCE, assert_close, blur, polyphase_conv
+from recording import run_both_passes
+
+import aa_kernels as aa
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+
+
+def compile_op(case, **options):
+    """Stands in for `case`, with its op compiled."""
+    op = functools.partial(getattr(aa, case.op), **case.options)
+    compiled = torch.compile(op, fullgraph=True, **options)
+
+    def call(_, tensors):
+        result = compiled(**tensors)
+        return result if isinstance(result, tuple) else (result, None)
+
+    return call
+
+
+def assert_same_as_eager(case, compiled, tensors):
+    results = run_both_passes(compiled, tensors)
+    for actual, expected in zip(results, run_both_passes(case, tensors), strict=True):
+        assert_close(actual, expected, TOLERANCE[torch.float32])
+    return results
+
+
+@pytest.mark.parametrize("case", TINY, ids=str)
+def test_graph_holds_our_operators(case):
+    namespaces = set()
+
+    def trace(graph, inputs):
+        namespaces.update(getattr(node.target, "namespace", None) for node in graph.graph.nodes)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    assert_same_as_eager(case, compile_op(case, backend=trace), case.inputs(torch.float32))
+    assert "aa_kernels" in namespaces
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        blur("circular", (2, 8, 6, 6), padding_mode="circular"),
+        polyphase_conv("circular", (2, 8, 6, 6), (8, 8, 3, 3), exponent=(8, 1, 1)),
+    ],
+    ids=str,
+)
+def test_inductor_keeps_values_and_channels_last(case):
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    tensors = case.inputs(torch.float32, "channels_last", device)
+    y, grad, *_ = assert_same_as_eager(case, compile_op(case), tensors)
+    assert y.is_contiguous(memory_format=torch.channels_last)
+    assert grad.is_contiguous(memory_format=torch.channels_last)
+
+
+def test_one_graph_serves_many_sizes():
+    def network(x, weight):
+        x = aa.max_blur_pool2d(aa.blur_conv2d(x, weight, None, 2, 1))
+        return aa.polyphase_unpool2d(*aa.polyphase_pool2d(aa.blur_pool2d(x, stride=1)))
+
+    compiled = torch.compile(network, fullgraph=True, dynamic=True, backend="aot_eager")
+    weight = torch.randn(4, 5, 3, 3)
+    compiled(torch.randn(2, 5, 24, 28), weight)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        for shape in ((3, 5, 33, 26), (7, 5, 20, 41)):
+            x = torch.randn(shape)
+            assert torch.equal(compiled(x, weight), network(x, weight))

@@ -1,0 +1,44 @@
+"""`torch.library.opcheck` on every operator, with the arguments that the public ops give them."""
+
+import pytest
+import torch
+from backends import Backend
+from cases import LAYOUTS, TINY
+from kernel_cases import every_kernel
+from recording import operator_calls
+
+WITHOUT_TRACING = ("test_schema", "test_autograd_registration", "test_faketensor")
+
+
+def test_the_cases_reach_every_operator():
+    names = torch._C._dispatch_get_all_op_names()
+    registered = {name for name in names if name.startswith("aa_kernels::")}
+    calls = [call for case in TINY for call in operator_calls(case, case.inputs(torch.float32))]
+    assert {op.name() for op, _ in calls} == registered
+
+
+@pytest.mark.parametrize("case", TINY, ids=str)
+def test_every_check(case, backend):
+    checks = {"test_utils": WITHOUT_TRACING} if backend.interpreted else {}
+    with backend.use():
+        calls = operator_calls(case, case.inputs(torch.float64, device=backend.device))
+    for op, args in dict(calls).items():
+        torch.library.opcheck(op, args, **checks)
+
+
+AMBIGUOUS = [*every_kernel((2, 1, 8, 8)), *every_kernel((2, 8, 1, 1)), *every_kernel((2, 3, 4, 5))]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("sliced", [False, True], ids=["whole", "sliced"])
+@pytest.mark.parametrize("case", AMBIGUOUS, ids=str)
+def test_fake_strides_equal_real_ones(case, sliced, layout, monkeypatch):
+    backend = Backend("cpp")  # Outputs are allocated above the backends, so one is enough.
+    tensors = case.inputs(torch.float32, layout)
+    if sliced:
+        name, x = next(iter(tensors.items()))
+        tensors[name] = torch.cat((x, x), dim=3)[..., ::2].detach().requires_grad_()
+    for route in ("fused", "unfused")[: 1 + case.is_conv]:
+        backend.force_route(route, monkeypatch)
+        for op, args in operator_calls(case, tensors):
+            torch.library.opcheck(op, args, test_utils="test_faketensor")
