@@ -1,0 +1,198 @@
+"""Transposing a window as a gather.
+
+The outputs that read a given sample are a short run, even at a border. A kernel visits that run,
+and applies the forward rule to each to find the weight, so no padding mode needs an inverse.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import triton.language as tl
+
+from .._geometry import CIRCULAR, REPLICATE, ZEROS, Axis, Window
+from .launch import ceil_div, plan
+from .maps import Tiling, read, zeros
+from .portable import device_function
+from .windows import MAX_UNROLLED, Slide, correlate, is_short, modulo, position_of, sources_of
+
+_Stages = tuple[tuple[Axis, int], ...]  # axes with their modes, from the output to the input
+
+
+class Reach(NamedTuple):
+    """Sample `i` is read only by `length` outputs from `(i - shift + lead) // stride - back`.
+
+    `shift` is the phase times `phase_step`. Each half of the map has its own lead, because only
+    one border widens its runs.
+    """
+
+    size: int
+    out: int
+    low_lead: int
+    high_lead: int
+    back: int  # keeps the numerator positive
+    length: tl.constexpr
+    stride: tl.constexpr
+    phase_step: tl.constexpr
+    wraps: tl.constexpr  # whether a run continues at the other end
+
+
+@plan
+def reaches_of(has_phase: bool, *windows: Window) -> tuple[Reach, Reach]:
+    """Of one window, or of one that slides over the output of another."""
+    rows = _reach(tuple((window.rows, window.mode) for window in windows), has_phase)
+    cols = _reach(tuple((window.cols, window.mode) for window in windows), has_phase)
+    return rows, cols
+
+
+def readers_per_pixel(reaches: tuple[Reach, Reach]) -> int:
+    return int(reaches[0].length.value * reaches[1].length.value)
+
+
+def can_unroll(has_phase: bool, *windows: Window) -> bool:
+    return all(map(is_short, windows)) and all(
+        reach.length.value <= MAX_UNROLLED for reach in reaches_of(has_phase, *windows)
+    )
+
+
+def _reach(stages: _Stages, has_phase: bool) -> Reach:
+    (outer, _), size = stages[0], stages[-1][0].size
+    phase_step = stages[1][0].stride if stages[1:] else 1
+    stride, phases = outer.stride * phase_step, range(outer.period if has_phase else 1)
+    wraps = any(mode == CIRCULAR for _, mode in stages)
+    low = high = 0  # the displacements of the samples that an output far from any border reads
+    for axis, _ in stages:
+        low = low * axis.stride - axis.pad
+        high = high * axis.stride - axis.pad + (axis.width - 1) * axis.dilation
+    halves = [{low, high}, {low, high}]
+    cycle = outer.out * stride
+    for output in _outputs_near_a_border(stages, len(phases)):
+        for phase in phases:
+            for sample in _samples_read(stages, output, phase):
+                displacement = sample - output * stride - phase * phase_step
+                if wraps:
+                    displacement -= (displacement - (low + high - cycle) // 2) // cycle * cycle
+                halves[2 * sample >= size].add(displacement)
+    length = max((max(half) - min(half)) // stride + 1 for half in halves)
+    back = max(0, ceil_div(max(map(max, halves)) + len(phases) * phase_step, stride))
+    leads = ((back + 1) * stride - 1 - max(half) for half in halves)
+    constants = map(tl.constexpr, (length, stride, phase_step, wraps))
+    return Reach(size, outer.out, *leads, back, *constants)
+
+
+def _outputs_near_a_border(stages: _Stages, phases: int) -> Iterator[int]:
+    def is_clear(output: int) -> bool:
+        first, last, shift = output, output, phases - 1
+        for axis, _ in stages:
+            position = last * axis.stride + shift
+            first, shift = first * axis.stride - axis.pad, 0
+            last = position + (axis.width - 1) * axis.dilation - axis.pad
+            if first < 0 or position >= axis.extent or last >= axis.size:
+                return False
+        return True
+
+    outputs = range(stages[0][0].out)
+    for order in (outputs, reversed(outputs)):
+        for output in order:
+            if is_clear(output):
+                break
+            yield output
+
+
+def _samples_read(stages: _Stages, output: int, phase: int) -> set[int]:
+    indices = {output}
+    for axis, mode in stages:
+        positions = {_border(index * axis.stride + phase, axis.extent, mode) for index in indices}
+        indices = {
+            _border(position + tap * axis.dilation - axis.pad, axis.size, mode)
+            for position in positions - {-1}
+            for tap in range(axis.width)
+        } - {-1}
+        phase = 0
+    return indices
+
+
+def _border(index: int, size: int, mode: int) -> int:
+    if mode == ZEROS:
+        return index if 0 <= index < size else -1
+    if mode == CIRCULAR:
+        return index % size
+    if mode == REPLICATE or size == 1:
+        return min(max(index, 0), size - 1)
+    return size - 1 - abs(index % (2 * size - 2) - (size - 1))
+
+
+@device_function
+def first_reader(reach: Reach, index: tl.tensor, phase: tl.tensor) -> tl.tensor:
+    lead = tl.where(2 * index < reach.size, reach.low_lead, reach.high_lead)
+    shifted = (index - phase * reach.phase_step + lead).to(tl.uint32)
+    first = (shifted // reach.stride).to(tl.int32) - reach.back
+    if reach.wraps:
+        first = modulo(first, reach.out)
+    return first
+
+
+@device_function
+def reader(reach: Reach, first: tl.tensor, k: tl.tensor) -> tl.tensor:
+    """Output `k` of the run, or -1 if there is none."""
+    output = first + k
+    if reach.wraps:
+        return tl.where(reach.out > k, tl.where(output < reach.out, output, output - reach.out), -1)
+    else:
+        return tl.where((output >= 0) & (output < reach.out), output, -1)
+
+
+@device_function
+def readers_of(reach: Reach, index: tl.tensor, phase: tl.tensor) -> tl.tuple:
+    first = first_reader(reach, index, phase)
+    readers = ()
+    for k in tl.static_range(reach.length):
+        readers += (reader(reach, first, k),)
+    return readers
+
+
+@device_function
+def weight_on(index: tl.tensor, sources: tl.tuple, taps: tl.tuple) -> tl.tensor:
+    """The sum of the taps whose source is `index`."""
+    weight = tl.where(sources[0] == index, taps[0], 0.0)
+    for tap in tl.static_range(1, len(taps)):
+        weight += tl.where(sources[tap] == index, taps[tap], 0.0)
+    return tl.where(index < 0, 0.0, weight)
+
+
+@device_function
+def weight_in(
+    slide: Slide, output: tl.tensor, phase: tl.tensor, index: tl.tensor, taps: tl.tuple
+) -> tl.tensor:
+    """The weight of sample `index` in `output`, which may be -1."""
+    sources = sources_of(slide, (position_of(slide, output, phase),), slide.width)
+    return weight_on(tl.where(output < 0, -1, index), sources, taps)
+
+
+@device_function
+def weighted_sum(values: tl.tuple, weights: tl.tuple) -> tl.tensor:
+    """Skips values of weight 0, which may be infinite."""
+    total = tl.where(weights[0] != 0, values[0] * weights[0], 0.0)
+    for k in tl.static_range(1, len(weights)):
+        total = tl.where(weights[k] != 0, tl.fma(values[k], weights[k], total), total)
+    return total
+
+
+@device_function
+def gather(
+    tiling: Tiling,
+    planes: tl.tuple,
+    rows: tl.tuple,
+    cols: tl.tuple,
+    row_weights: tl.tuple,
+    col_weights: tl.tuple,
+) -> tl.tensor:
+    """The separable weighted sum of a grid of pixels. Those of weight 0 are not read."""
+    read_cols = ()
+    for n in tl.static_range(len(cols)):
+        read_cols += (tl.where(col_weights[n] != 0, cols[n], -1),)
+    total = zeros(tiling)
+    for m in tl.static_range(len(rows)):
+        row = tl.where(row_weights[m] != 0, rows[m], -1)
+        line = correlate([read(tiling, planes, row, c, True) for c in read_cols], 0, col_weights)
+        total = tl.fma(line, row_weights[m], total)
+    return total

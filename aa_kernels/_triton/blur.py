@@ -1,0 +1,131 @@
+"""The strided separable filter and its transpose."""
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from .._geometry import Window
+from . import long_windows
+from .adjoint import Reach, can_unroll, gather, reaches_of, readers_of, readers_per_pixel, weight_in
+from .launch import Launch, ceil_div, plan
+from .maps import (
+    Maps,
+    Tiling,
+    channel_steps,
+    channels_of,
+    maps_of,
+    pixels_of,
+    planes_of,
+    split_channels,
+    write,
+)
+from .portable import loop
+from .windows import (
+    Slide,
+    blur_grid,
+    is_short,
+    largest_area,
+    phases_of,
+    position_of,
+    slides_of,
+    taps_of,
+)
+
+
+@triton.jit
+def blur_kernel(
+    x: tl.tensor,
+    phase: tl.tensor,
+    out: tl.tensor,
+    tiling: Tiling,
+    rows: Slide,
+    cols: Slide,
+    run: tl.constexpr,
+    row_step: tl.constexpr,
+) -> None:
+    """Each pixel of a tile stands for `run` outputs, one below the other."""
+    block, first, last = channel_steps(tiling, tl.program_id(0))
+    runs = (rows.out + (run - 1)) // run
+    sample, row, col, exists = pixels_of(tiling, block, tiling.batch, runs, cols.out)
+    row_phase, col_phase = phases_of(phase, sample, rows, cols)
+    down = ()
+    for k in tl.static_range(run):
+        down += (position_of(rows, row * run + k, row_phase),)
+    across = (position_of(cols, col, col_phase),)
+    for step in loop(first, last):
+        channel = channels_of(tiling, step)
+        source = planes_of(x, tiling, sample, channel, rows.size, cols.size)
+        values = blur_grid(tiling, source, rows, cols, down, across, row_step, cols.width)
+        target = planes_of(out, tiling, sample, channel, rows.out, cols.out)
+        for k in tl.static_range(run):
+            write(target, row * run + k, col, exists & (row * run + k < rows.out), values[k])
+
+
+@plan
+def _blur(maps: Maps, window: Window, has_phase: bool) -> Launch:
+    axis = window.rows
+    loads = axis.width * window.cols.width
+    tile = maps.tile("blur_stride_1" if axis.stride == 1 else "blur", loads)
+    # Long runs of long filters would not fit in registers.
+    run = tile.run if loads <= 16 else 1
+    rows, cols = slides_of(window, maps.dtype, has_phase, ((run - 1) * axis.stride, 0))
+    row_step = axis.width if rows.folds else min(axis.stride, axis.width)
+    pixels = ceil_div(axis.out, run) * window.cols.out
+    programs, tiling = split_channels(maps, tile, pixels, largest_area(window))
+    constants = map(tl.constexpr, (run, row_step))
+    return Launch(blur_kernel, programs, tile.warps, tiling, rows, cols, *constants)
+
+
+def blur(x: Tensor, phase: Tensor | None, out: Tensor, channels_last: bool, window: Window) -> None:
+    if is_short(window):
+        _blur(maps_of(x, channels_last), window, phase is not None)(x, phase, out)
+    else:
+        long_windows.blur(x, phase, out, channels_last, window)
+
+
+@triton.jit
+def blur_transpose_kernel(
+    grad: tl.tensor,
+    phase: tl.tensor,
+    out: tl.tensor,
+    tiling: Tiling,
+    rows: Slide,
+    cols: Slide,
+    row_reach: Reach,
+    col_reach: Reach,
+) -> None:
+    block, first, last = channel_steps(tiling, tl.program_id(0))
+    sample, row, col, exists = pixels_of(tiling, block, tiling.batch, rows.size, cols.size)
+    row_phase, col_phase = phases_of(phase, sample, rows, cols)
+    down, across = readers_of(row_reach, row, row_phase), readers_of(col_reach, col, col_phase)
+    row_taps, col_taps = taps_of(rows, tiling), taps_of(cols, tiling)
+    row_weights = [weight_in(rows, output, row_phase, row, row_taps) for output in down]
+    col_weights = [weight_in(cols, output, col_phase, col, col_taps) for output in across]
+    for step in loop(first, last):
+        channel = channels_of(tiling, step)
+        source = planes_of(grad, tiling, sample, channel, rows.out, cols.out)
+        total = gather(tiling, source, down, across, row_weights, col_weights)
+        target = planes_of(out, tiling, sample, channel, rows.size, cols.size)
+        write(target, row, col, exists, total)
+
+
+@plan
+def _blur_transpose(maps: Maps, window: Window, has_phase: bool) -> Launch | None:
+    if not can_unroll(has_phase, window):
+        return None
+    reaches = reaches_of(has_phase, window)
+    tile = maps.tile("blur_transpose", readers_per_pixel(reaches))
+    pixels = window.rows.size * window.cols.size
+    programs, tiling = split_channels(maps, tile, pixels, largest_area(window))
+    geometry = (*slides_of(window, maps.dtype, has_phase), *reaches)
+    return Launch(blur_transpose_kernel, programs, tile.warps, tiling, *geometry)
+
+
+def blur_transpose(
+    grad: Tensor, phase: Tensor | None, out: Tensor, channels_last: bool, window: Window
+) -> None:
+    launch = _blur_transpose(maps_of(grad, channels_last), window, phase is not None)
+    if launch:
+        launch(grad, phase, out)
+    else:
+        long_windows.blur_transpose(grad, phase, out, channels_last, window)

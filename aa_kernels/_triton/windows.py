@@ -1,0 +1,199 @@
+"""The rule by which a window reads its input (see `Axis`), and blurring by it.
+
+An index of -1 stands for zero padding. Loops over taps are unrolled, and tuples of tiles live in
+registers.
+"""
+
+from typing import NamedTuple
+
+import torch
+import triton.language as tl
+
+from .. import _geometry as geometry
+from .._geometry import Axis, Window
+from .launch import real_argument
+from .maps import Tiling, read
+from .portable import device_function
+
+ZEROS = tl.constexpr(geometry.ZEROS)
+REPLICATE = tl.constexpr(geometry.REPLICATE)
+CIRCULAR = tl.constexpr(geometry.CIRCULAR)
+
+MAX_UNROLLED = 8  # samples along an axis; longer windows go to long_windows.py
+
+
+class Slide(NamedTuple):
+    """An `Axis` as a kernel argument."""
+
+    size: int
+    out: int
+    extent: int
+    taps: tuple[float, ...]
+    width: tl.constexpr
+    stride: tl.constexpr
+    dilation: tl.constexpr
+    pad: tl.constexpr
+    period: tl.constexpr
+    mode: tl.constexpr
+    folds: tl.constexpr  # whether a phase can take a position past `extent`
+    far: tl.constexpr  # whether an index can lie a whole map or more out of range
+
+
+def is_short(window: Window) -> bool:
+    return max(window.rows.width, window.cols.width) <= MAX_UNROLLED
+
+
+def largest_area(*windows: Window) -> int:
+    return max(max(w.rows.size * w.cols.size, w.rows.out * w.cols.out) for w in windows)
+
+
+def slides_of(
+    window: Window, dtype: torch.dtype, has_phase: bool, margins: tuple[int, int] = (0, 0)
+) -> tuple[Slide, Slide]:
+    """`margins` say how far outside `extent` the kernel takes row and column positions."""
+    axes = (window.rows, window.cols)
+    folds = has_phase and any(_overshoot(axis) > 0 for axis in axes)
+    # One flag for both axes, and none where it changes nothing, keeps compilations few.
+    far = window.mode in (geometry.REFLECT, geometry.CIRCULAR) and any(
+        _overhang(axis) + margin >= axis.size or (folds and _overshoot(axis) >= axis.extent)
+        for axis, margin in zip(axes, margins)
+    )
+
+    def slide(axis: Axis, taps: tuple[float, ...]) -> Slide:
+        fixed = (axis.width, axis.stride, axis.dilation, axis.pad, axis.period, window.mode)
+        values = tuple(real_argument(tap, dtype) for tap in taps or (1.0,))
+        constants = map(tl.constexpr, (*fixed, folds, far))
+        return Slide(axis.size, axis.out, axis.extent, values, *constants)
+
+    return slide(window.rows, window.row_taps), slide(window.cols, window.col_taps)
+
+
+def _overshoot(axis: Axis) -> int:
+    return (axis.out - 1) * axis.stride + axis.period - axis.extent
+
+
+def _overhang(axis: Axis) -> int:
+    return max(axis.pad, axis.extent + (axis.width - 1) * axis.dilation - axis.pad - axis.size)
+
+
+@device_function
+def modulo(value: tl.tensor, period: tl.tensor) -> tl.tensor:
+    rest = value % period
+    return tl.where(rest < 0, rest + period, rest)
+
+
+@device_function
+def border(index: tl.tensor, size: tl.tensor, slide: Slide) -> tl.tensor:
+    """Folds `index` into [0, size). Only tiny maps pay for a division."""
+    if slide.mode == ZEROS:
+        return tl.where(index.to(tl.uint32) < size.to(tl.uint32), index, -1)
+    elif slide.mode == REPLICATE:
+        return tl.minimum(tl.maximum(index, 0), size - 1)
+    elif slide.mode == CIRCULAR and slide.far:
+        return modulo(index, size)
+    elif slide.mode == CIRCULAR:
+        return tl.where(index < 0, index + size, tl.where(index < size, index, index - size))
+    else:
+        period = 2 * (size - 1)
+        distance = tl.abs(index)
+        if slide.far:
+            distance %= tl.maximum(period, 1)
+        return tl.minimum(distance, period - distance)
+
+
+@device_function
+def phases_of(phase: tl.tensor, sample: tl.tensor, rows: Slide, cols: Slide) -> tl.tuple:
+    if phase is None:
+        return 0, 0
+    else:
+        row, col = tl.load(phase + 2 * sample), tl.load(phase + 2 * sample + 1)
+        return modulo(row, rows.period).to(tl.int32), modulo(col, cols.period).to(tl.int32)
+
+
+@device_function
+def position_of(slide: Slide, output: tl.tensor, phase: tl.tensor) -> tl.tensor:
+    position = output * slide.stride + phase
+    if slide.folds:
+        position = border(position, slide.extent, slide)
+    return position
+
+
+@device_function
+def source_of(slide: Slide, position: tl.tensor, tap: tl.tensor) -> tl.tensor:
+    source = border(position + (tap * slide.dilation - slide.pad), slide.size, slide)
+    if slide.folds and slide.mode == ZEROS:
+        source = tl.where(position < 0, -1, source)
+    return source
+
+
+@device_function
+def sources_of(slide: Slide, positions: tl.tuple, step: tl.constexpr) -> tl.tuple:
+    """The samples that windows at `positions` read: window `k` starts at item `k * step`.
+
+    A `step` below the width says that the positions are that far apart, and so share samples.
+    """
+    sources = ()
+    for k in tl.static_range(len(positions)):
+        for tap in tl.static_range(slide.width):
+            if k == 0 or tap >= slide.width - step:
+                sources += (source_of(slide, positions[k], tap),)
+    return sources
+
+
+@device_function
+def real_of(argument: tl.tensor, real: tl.constexpr) -> tl.tensor:
+    """Undoes `real_argument`."""
+    if real == tl.float64:
+        return argument.to(tl.int64).to(tl.float64, bitcast=True)
+    else:
+        return argument
+
+
+@device_function
+def taps_of(slide: Slide, tiling: Tiling) -> tl.tuple:
+    return [real_of(tap, tiling.real) for tap in slide.taps]
+
+
+@device_function
+def correlate(values: tl.tuple, first: tl.constexpr, taps: tl.tuple) -> tl.tensor:
+    # Explicit fused multiply-adds round alike at every position, which ties between phases need.
+    total = values[first] * taps[0]
+    for tap in tl.static_range(1, len(taps)):
+        total = tl.fma(values[first + tap], taps[tap], total)
+    return total
+
+
+@device_function
+def blur_grid(
+    tiling: Tiling,
+    planes: tl.tuple,
+    rows: Slide,
+    cols: Slide,
+    row_positions: tl.tuple,
+    col_positions: tl.tuple,
+    row_step: tl.constexpr,
+    col_step: tl.constexpr,
+) -> tl.tuple:
+    """The blur at each pair of positions, in row-major order. Steps are as in `sources_of`."""
+    row_taps, col_taps = taps_of(rows, tiling), taps_of(cols, tiling)
+    row_sources = sources_of(rows, row_positions, row_step)
+    col_sources = sources_of(cols, col_positions, col_step)
+    lines = ()
+    for r in tl.static_range(len(row_sources)):
+        samples = [read(tiling, planes, row_sources[r], c, rows.mode == ZEROS) for c in col_sources]
+        line = ()
+        for b in tl.static_range(len(col_positions)):
+            line += (correlate(samples, b * col_step, col_taps),)
+        lines += (line,)
+    grid = ()
+    for a in tl.static_range(len(row_positions)):
+        for b in tl.static_range(len(col_positions)):
+            grid += (correlate([each[b] for each in lines], a * row_step, row_taps),)
+    return grid
+
+
+@device_function
+def blur_at(
+    tiling: Tiling, planes: tl.tuple, rows: Slide, cols: Slide, row: tl.tensor, col: tl.tensor
+) -> tl.tensor:
+    return blur_grid(tiling, planes, rows, cols, (row,), (col,), rows.width, cols.width)[0]
