@@ -13,6 +13,9 @@ from torch._C import (
     _len_torch_dispatch_stack,
 )
 from torch.autograd import forward_ad, profiler
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
+
+from . import flops
 
 below_autograd = _AutoDispatchBelowAutograd
 
@@ -34,3 +37,14 @@ def is_observed(tensors: Sequence[Tensor | None]) -> bool:
         or _is_torch_function_mode_enabled()
         or profiler._is_profiler_enabled
     )
+
+
+def brief_flop_counters() -> None:
+    """Hands our formulas to any active `FlopCounterMode`.
+
+    Registering them up front would mean importing its module, which imports Triton.
+    """
+    for mode in _get_current_dispatch_mode_stack():
+        registry = getattr(getattr(mode, "counter", None), "flop_registry", None)
+        if registry is not None:
+            registry.update(flops.formulas() | registry)

@@ -10,7 +10,7 @@ from torch.compiler import is_compiling
 
 from .._backends import REFERENCE, select
 from .._kernels import Kernels
-from .context import below_autograd, is_observed, needs_plain_ops
+from .context import below_autograd, brief_flop_counters, is_observed, needs_plain_ops
 from .schema import Schema
 
 _library = torch.library.Library("aa_kernels", "DEF")
@@ -72,6 +72,7 @@ class Primitive(ABC):
         return self.run(select(args[-1], args[0]), *args[:-1])
 
     def _dispatch(self, *args: Any) -> Any:
+        brief_flop_counters()
         return self.op(*self.schema.flatten(args))
 
     def _dispatch_below_autograd(self, *args: Any) -> Any:
