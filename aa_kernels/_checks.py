@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ._geometry import Blur, Conv, Pool, Window, blur_window, conv_window, pool_window
+from ._geometry import MAX_TAPS, Blur, Conv, Pool, Window, blur_window, conv_window, pool_window
 
 DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
@@ -58,6 +58,15 @@ def exponent(value: Tensor, x: Tensor, shape: Sequence[int]) -> None:
     extra = len(shape) - len(sizes)
     if extra < 0 or any(n != 1 and n != shape[extra + dim] for dim, n in enumerate(sizes)):
         raise ValueError(f"exponent must broadcast to {tuple(shape)}, got shape {tuple(sizes)}")
+
+
+def blur_options(options: Blur) -> None:
+    """The checks that need no input: on a map this large, any valid window fits."""
+    blur_window(options, MAX_TAPS, MAX_TAPS)
+
+
+def pool_options(options: Pool) -> None:
+    pool_window(options, MAX_TAPS, MAX_TAPS)
 
 
 def blur(x: Tensor, phases: Tensor | None, options: Blur) -> Window:

@@ -20,6 +20,16 @@ def is_channels_last(x: Tensor) -> bool:
     return bool(height != 1 and channel_stride < row_stride)
 
 
+def is_channels_last_3d(x: Tensor) -> bool:
+    """`is_channels_last` for 5-D `x`."""
+    shape, strides = x.shape, x.stride()
+    if shape[1] != 1 and strides[1] != 0:
+        for dim in (4, 3, 2):
+            if shape[dim] != 1:
+                return bool(strides[1] < strides[dim])
+    return False
+
+
 def memory_format(channels_last: bool) -> torch.memory_format:
     return torch.channels_last if channels_last else torch.contiguous_format
 
