@@ -68,7 +68,7 @@ def _mean_and_range(rows: Rows, figure: Figure) -> str:
     return f"{mean} ({_number(min(values))} to {_number(max(values))})" if values[1:] else mean
 
 
-def _table(lines: Iterable[dict[str, str]]) -> str:
+def markdown_table(lines: Iterable[dict[str, str]]) -> str:
     """A Markdown table, without the columns that are empty."""
     lines = list(lines)
     columns = [name for name in lines[0] if any(line[name] != "-" for line in lines)]
@@ -117,7 +117,7 @@ def summary(results: Results) -> str:
         rows = [row for group in groups for row in group]
         eager_only = sum(row.fastest(COMPILED_PEERS) is None for row in rows)
         note = f"\n\n{eager_only} of these {len(rows)} measurements have no `torch.compile` peer."
-        return _table(map(line, groups)) + (note if eager_only else "")
+        return markdown_table(map(line, groups)) + (note if eager_only else "")
 
     return _sections(results, table)
 
@@ -137,4 +137,6 @@ def details(results: Results) -> str:
             "Target": VERDICTS[is_met(row)],
         }
 
-    return _sections(results, lambda groups: _table(line(row) for rows in groups for row in rows))
+    return _sections(
+        results, lambda groups: markdown_table(line(row) for rows in groups for row in rows)
+    )
