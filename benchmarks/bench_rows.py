@@ -14,7 +14,7 @@ from .workloads import Row
 
 SAMPLE_SECONDS = 0.004  # Faster calls repeat within a sample.
 MIN_ROUNDS, MAX_ROUNDS = 3, 31
-OUTCLASSED = 2.0  # A contender this many times slower than the best peer is timed only once.
+OUTCLASSED = 3.0  # A contender this many times slower than the best peer is timed only once.
 
 
 def test_row(benchmark: BenchmarkFixture, row: Row, options: Namespace, results: Results) -> None:

@@ -17,7 +17,7 @@ from .workloads import BLUR_FAMILIES, CONV_FAMILIES, Row, Workload
 
 Function = Callable[..., Tensor]
 
-EAGER_PEERS = ("eager", "timm", "kornia")
+EAGER_PEERS = ("eager", "upcast", "timm", "kornia")
 COMPILED_PEERS = ("compile", "compile_fusable")
 PEERS = (*EAGER_PEERS, *COMPILED_PEERS)
 SAME_RESULT = (*PEERS, "shift_first", "reference")
@@ -69,6 +69,10 @@ def functions(workload: Workload, x: Tensor) -> dict[str, Function]:
         "compile_fusable": _steps(workload, x, fusable=True),
         "reference": _library(aa.reference, workload),
     }
+    if x.is_cpu and x.dtype != torch.float32:
+        # Without hardware for half precision, PyTorch is far faster in float32, casts included.
+        wide = _steps(workload, x.new_empty(0, dtype=torch.float32), fusable=False)
+        found["upcast"] = lambda *tensors: wide(*(t.float() for t in tensors)).to(x.dtype)
     if workload.family in CONV_FAMILIES:
         found["plain"] = lambda x, weight, *_: peers.conv(x, weight, 2)
     if workload.family == "polyphase_conv":

@@ -30,6 +30,13 @@ def test_contenders_agree_with_ours_and_the_reference(op, layout, taps, size, mo
     contest.warm_up()
 
 
+@pytest.mark.parametrize("op", ["max_blur_pool", "before_3x3", "polyphase_conv_3x3"])
+def test_half_precision_contenders_agree(op):
+    contest = Contest(small_row(op, "contiguous")._replace(dtype="bfloat16"), ["eager", "upcast"])
+    assert list(contest.calls) == ["ours", "eager", "upcast"]
+    contest.warm_up()
+
+
 def test_a_contender_that_computes_something_else_is_refused():
     contest = Contest(small_row("blur_pool", "contiguous"), ["eager"])
     zeros = Contest(small_row("blur_pool_zeros", "contiguous"), ["eager"])
