@@ -11,7 +11,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from matplotlib.figure import Figure
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
 from . import _backends, functional, reference
@@ -46,7 +46,7 @@ def load_image(path: Path) -> Tensor:
     try:
         with Image.open(path) as opened:
             image = ImageOps.exif_transpose(opened)
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise FileError(f"{path} is not an image in a format that Pillow reads") from error
     except (OSError, ValueError, Image.DecompressionBombError) as error:
         raise FileError(f"cannot read {path}: {_reason(error)}") from error

@@ -9,7 +9,7 @@ import aa_kernels as aa
 
 
 class Implementation:
-    """Has the seven ops. They take and return CPU tensors, whichever device they run on."""
+    """Has the public ops. They take and return CPU tensors, whichever device they run on."""
 
     def __init__(self, name):
         self.name = name
@@ -33,3 +33,8 @@ def _call(backend, op, *args, **kwargs):
 
 IMPLEMENTATIONS = [Implementation(name) for name in ("reference", *BACKENDS)]
 each_implementation = pytest.mark.parametrize("ops", IMPLEMENTATIONS, ids=lambda ops: ops.name)
+
+
+def skip_if_interpreted(backend):
+    if backend.interpreted:
+        pytest.skip("too slow in Triton's interpreter")

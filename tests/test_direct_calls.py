@@ -7,6 +7,7 @@ import pytest
 import torch
 from backends import Backend
 from cases import CASES, LAYOUTS, TINY, assert_close
+from implementations import skip_if_interpreted
 from recording import operator_calls, run_both_passes
 
 GUARD = 512  # elements on each side of a tensor
@@ -78,8 +79,7 @@ def test_operators_refuse_invalid_arguments(case, backend):
 
 @pytest.mark.parametrize("case", TINY, ids=str)
 def test_operators_treat_doubtful_arguments_as_the_reference_does(case, backend):
-    if backend.interpreted:
-        pytest.skip("the checks are shared by all backends, and the interpreter is slow")
+    skip_if_interpreted(backend)
     for op, valid in public_calls(case, backend):
         for args in spoiled(valid, doubtful_values):
             results, expected = outcome(op, args), outcome(op, (*args[:-1], "reference"))

@@ -17,7 +17,7 @@ from cases import (
     power,
     with_layout,
 )
-from implementations import each_implementation
+from implementations import each_implementation, skip_if_interpreted
 from recording import run_both_passes
 
 import aa_kernels as aa
@@ -87,6 +87,7 @@ def expanded(tensor):
 @each_layout
 @pytest.mark.parametrize("restride", [misaligned, with_gaps, transposed, expanded])
 def test_any_strides_and_alignment(case, layout, restride, backend):
+    skip_if_interpreted(backend)
     tensors = {
         name: restride(tensor.detach()).requires_grad_(tensor.requires_grad)
         for name, tensor in case.inputs(torch.float32, layout, backend.device).items()
@@ -107,6 +108,7 @@ GRADIENTS = {
 @each_layout
 @pytest.mark.parametrize("gradient", GRADIENTS)
 def test_gradient_with_other_strides(case, layout, gradient, backend):
+    skip_if_interpreted(backend)
     tensors = case.inputs(torch.float32, layout, backend.device)
     with backend.use():
         _, grads = assert_matches_reference(case, tensors, GRADIENTS[gradient])
@@ -126,6 +128,7 @@ def test_inputs_are_left_unchanged(case, backend):
 @pytest.mark.parametrize("module", [aa, aa.reference], ids=["kernels", "reference"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 def test_autocast_lowers_only_the_convolutions(case, module, dtype, backend):
+    skip_if_interpreted(backend)
     tensors = case.inputs(dtype, device=backend.device)
     is_lowered = case.is_conv and dtype == torch.float32
     lowered = ("x", "weight", "bias") if is_lowered else ()
@@ -157,8 +160,7 @@ REPEATED = [
 @each_layout
 @pytest.mark.parametrize("case", REPEATED, ids=str)
 def test_repeated_calls_give_the_same_bits(case, layout, backend, monkeypatch):
-    if backend.interpreted:
-        pytest.skip("the interpreter runs one program at a time")
+    skip_if_interpreted(backend)
     backend.force_route("fused", monkeypatch)
     tensors = case.inputs(torch.float32, layout, backend.device)
     with backend.use():

@@ -17,6 +17,7 @@ from cases import (
     polyphase,
     polyphase_conv,
 )
+from implementations import skip_if_interpreted
 from kernel_cases import every_kernel
 from torch._subclasses import FakeTensorMode
 
@@ -37,11 +38,6 @@ def check(backend, monkeypatch):
     return run
 
 
-def skip_if_interpreted(backend):
-    if backend.interpreted:
-        pytest.skip("too slow in Triton's interpreter")
-
-
 @pytest.mark.parametrize("stride", range(1, 5))
 @pytest.mark.parametrize("taps", range(1, 8))
 def test_output_size_real_and_fake(taps, stride, check):
@@ -56,7 +52,7 @@ def test_output_size_real_and_fake(taps, stride, check):
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("size", [(1, 1), (1, 9), (2, 2)], ids=str)
 def test_maps_smaller_than_the_padding(size, mode, layout, check, backend):
-    if size != (2, 2):
+    if (size, layout) != ((2, 2), LAYOUTS[MODES.index(mode) % 2]):
         skip_if_interpreted(backend)
     shape, options = (2, 2, *size), {"taps": (0.1, 0.3, 0.4, 0.15, 0.2), "padding_mode": mode}
     for case in (
@@ -75,7 +71,7 @@ def test_maps_smaller_than_the_padding(size, mode, layout, check, backend):
     "case", [case for count in (1, 3, 7, 33) for case in every_kernel((2, count, 5, 6))], ids=str
 )
 def test_channel_counts_that_no_vector_divides(case, dtype, check, backend):
-    if dtype != torch.float32:
+    if dtype != torch.float32 or case.shape[1] not in (1, 7):
         skip_if_interpreted(backend)
     check(case, "channels_last", dtype)
 

@@ -55,7 +55,7 @@ class SignedPowBackward(Primitive):
     def plain(
         self, grad: Tensor, x: Tensor, exponent: Tensor, residual: bool
     ) -> tuple[Tensor, Tensor]:
-        pullback = torch.func.vjp(lambda *both: plain.signed_pow(*both, residual), x, exponent)[1]
+        pullback = torch.func.vjp(lambda v, m: plain.signed_pow(v, m, residual), x, exponent)[1]
         grad_x, grad_exponent = pullback(grad)
         return grad_x, grad_exponent
 
