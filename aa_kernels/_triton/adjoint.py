@@ -11,7 +11,7 @@ import triton.language as tl
 
 from .._geometry import CIRCULAR, REPLICATE, ZEROS, Axis, Window
 from .launch import ceil_div, plan
-from .maps import Tiling, read, zeros
+from .maps import Tiling, read_grid
 from .portable import device_function
 from .windows import MAX_UNROLLED, Slide, correlate, is_short, modulo, position_of, sources_of
 
@@ -133,19 +133,21 @@ def first_reader(reach: Reach, index: tl.tensor, phase: tl.tensor) -> tl.tensor:
 
 @device_function
 def reader(reach: Reach, first: tl.tensor, k: tl.tensor) -> tl.tensor:
-    """Output `k` of the run, or -1 if there is none."""
+    """Output `k` of the run; negative if there is none."""
     output = first + k
     if reach.wraps:
         return tl.where(reach.out > k, tl.where(output < reach.out, output, output - reach.out), -1)
     else:
-        return tl.where((output >= 0) & (output < reach.out), output, -1)
+        return tl.where(output < reach.out, output, -1)
 
 
 @device_function
-def readers_of(reach: Reach, index: tl.tensor, phase: tl.tensor) -> tl.tuple:
+def readers_of(
+    reach: Reach, index: tl.tensor, phase: tl.tensor, extra: tl.constexpr = 0
+) -> tl.tuple:
     first = first_reader(reach, index, phase)
     readers = ()
-    for k in tl.static_range(reach.length):
+    for k in tl.static_range(reach.length + extra):
         readers += (reader(reach, first, k),)
     return readers
 
@@ -163,36 +165,33 @@ def weight_on(index: tl.tensor, sources: tl.tuple, taps: tl.tuple) -> tl.tensor:
 def weight_in(
     slide: Slide, output: tl.tensor, phase: tl.tensor, index: tl.tensor, taps: tl.tuple
 ) -> tl.tensor:
-    """The weight of sample `index` in `output`, which may be -1."""
+    """The weight of sample `index` in `output`, which may be negative."""
     sources = sources_of(slide, (position_of(slide, output, phase),), slide.width)
     return weight_on(tl.where(output < 0, -1, index), sources, taps)
 
 
 @device_function
-def weighted_sum(values: tl.tuple, weights: tl.tuple) -> tl.tensor:
-    """Skips values of weight 0, which may be infinite."""
-    total = tl.where(weights[0] != 0, values[0] * weights[0], 0.0)
+def weighted_sum(values: tl.tuple, first: tl.constexpr, weights: tl.tuple) -> tl.tensor:
+    """`correlate`, skipping values of weight 0, which may be infinite."""
+    total = tl.where(weights[0] != 0, values[first] * weights[0], 0.0)
     for k in tl.static_range(1, len(weights)):
-        total = tl.where(weights[k] != 0, tl.fma(values[k], weights[k], total), total)
+        total = tl.where(weights[k] != 0, tl.fma(values[first + k], weights[k], total), total)
     return total
 
 
 @device_function
-def gather(
-    tiling: Tiling,
-    planes: tl.tuple,
-    rows: tl.tuple,
-    cols: tl.tuple,
-    row_weights: tl.tuple,
-    col_weights: tl.tuple,
-) -> tl.tensor:
-    """The separable weighted sum of a grid of pixels. Those of weight 0 are not read."""
-    read_cols = ()
-    for n in tl.static_range(len(cols)):
-        read_cols += (tl.where(col_weights[n] != 0, cols[n], -1),)
-    total = zeros(tiling)
-    for m in tl.static_range(len(rows)):
-        row = tl.where(row_weights[m] != 0, rows[m], -1)
-        line = correlate([read(tiling, planes, row, c, True) for c in read_cols], 0, col_weights)
-        total = tl.fma(line, row_weights[m], total)
-    return total
+def unless_weightless(indices: tl.tuple, weights: tl.tuple) -> tl.tuple:
+    """Turns indices of weight 0 into padding, so that an infinity there is not read."""
+    kept = ()
+    for k in tl.static_range(len(indices)):
+        kept += (tl.where(weights[k] != 0, indices[k], -1),)
+    return kept
+
+
+@device_function
+def gather_lines(
+    tiling: Tiling, planes: tl.tuple, rows: tl.tuple, cols: tl.tuple, col_weights: tl.tuple
+) -> tl.tuple:
+    """For each of `rows`, the weighted sum of its pixels at `cols`."""
+    grid = read_grid(tiling, planes, rows, unless_weightless(cols, col_weights), True)
+    return [correlate(line, 0, col_weights) for line in grid]

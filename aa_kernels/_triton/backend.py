@@ -13,6 +13,7 @@ from .max_blur import max_blur, max_blur_backward
 from .polyphase import choose_phase
 from .portable import INTERPRETED
 from .power import signed_pow, signed_pow_backward
+from .tiles import TILES
 from .windows import is_short
 
 
@@ -78,12 +79,18 @@ def _can_fuse(step: ConvPass, problem: ConvProblem) -> bool:
 
 def _pays(step: ConvPass, problem: ConvProblem, dtype: torch.dtype) -> bool:
     """The default rule. It comes from counting instructions and bytes, and is not measured."""
+    rows, cols = problem.conv.rows, problem.conv.cols
+    if min(rows.stride, cols.stride) == 1:
+        return False  # Overlapping outputs would repeat more of the blur than its pass costs.
     if _is_depthwise(problem):
         return conv_depthwise.patch_size(problem) <= 7
-    rows, cols = problem.conv.rows, problem.conv.cols
+    # A dense kernel blurs again for each weight position and each tile of output channels, and
+    # its gradients do more arithmetic than PyTorch's. That leaves the cases where it blurs once,
+    # with 16-byte loads, and multiplies on tensor cores.
     return (
         step == "forward"
-        and rows.width == cols.width == 1
-        and problem.out_channels <= 128
+        and rows.width == cols.width == 1 < problem.blur.rows.width
+        and problem.channels_last
+        and problem.out_channels <= TILES["dense"][True].products
         and (dtype.itemsize == 2 or conv_dense.uses_tf32(dtype))
     )

@@ -6,7 +6,16 @@ from torch import Tensor
 
 from .._geometry import Window
 from . import long_windows
-from .adjoint import Reach, can_unroll, gather, reaches_of, readers_of, readers_per_pixel, weight_in
+from .adjoint import (
+    Reach,
+    can_unroll,
+    gather_lines,
+    reaches_of,
+    readers_of,
+    readers_per_pixel,
+    weight_in,
+    weighted_sum,
+)
 from .launch import Launch, ceil_div, plan
 from .maps import (
     Maps,
@@ -30,6 +39,8 @@ from .windows import (
     slides_of,
     taps_of,
 )
+
+MAX_LOADS_IN_RUNS = 16  # for each pixel; runs of longer filters would not fit in registers
 
 
 @triton.jit
@@ -66,8 +77,7 @@ def _blur(maps: Maps, window: Window, has_phase: bool) -> Launch:
     axis = window.rows
     loads = axis.width * window.cols.width
     tile = maps.tile("blur_stride_1" if axis.stride == 1 else "blur", loads)
-    # Long runs of long filters would not fit in registers.
-    run = tile.run if loads <= 16 else 1
+    run = tile.run if loads <= MAX_LOADS_IN_RUNS else 1
     rows, cols = slides_of(window, maps.dtype, has_phase, ((run - 1) * axis.stride, 0))
     row_step = axis.width if rows.folds else min(axis.stride, axis.width)
     pixels = ceil_div(axis.out, run) * window.cols.out
@@ -93,20 +103,45 @@ def blur_transpose_kernel(
     cols: Slide,
     row_reach: Reach,
     col_reach: Reach,
+    starts: tl.tuple,
 ) -> None:
+    """Each pixel of a tile stands for a run of samples, one below the other.
+
+    The outputs that read sample `k` begin `starts[k]` rows after those that read the first.
+    """
+    run: tl.constexpr = len(starts)
     block, first, last = channel_steps(tiling, tl.program_id(0))
-    sample, row, col, exists = pixels_of(tiling, block, tiling.batch, rows.size, cols.size)
+    runs = (rows.size + (run - 1)) // run
+    sample, row, col, exists = pixels_of(tiling, block, tiling.batch, runs, cols.size)
+    top = row * run
     row_phase, col_phase = phases_of(phase, sample, rows, cols)
-    down, across = readers_of(row_reach, row, row_phase), readers_of(col_reach, col, col_phase)
+    down = readers_of(row_reach, top, row_phase, starts[run - 1])
+    across = readers_of(col_reach, col, col_phase)
     row_taps, col_taps = taps_of(rows, tiling), taps_of(cols, tiling)
-    row_weights = [weight_in(rows, output, row_phase, row, row_taps) for output in down]
     col_weights = [weight_in(cols, output, col_phase, col, col_taps) for output in across]
+    row_weights = ()
+    for k in tl.static_range(run):
+        weights = ()
+        for m in tl.static_range(starts[k], starts[k] + row_reach.length):
+            weights += (weight_in(rows, down[m], row_phase, top + k, row_taps),)
+        row_weights += (weights,)
     for step in loop(first, last):
         channel = channels_of(tiling, step)
         source = planes_of(grad, tiling, sample, channel, rows.out, cols.out)
-        total = gather(tiling, source, down, across, row_weights, col_weights)
+        lines = gather_lines(tiling, source, down, across, col_weights)
         target = planes_of(out, tiling, sample, channel, rows.size, cols.size)
-        write(target, row, col, exists, total)
+        for k in tl.static_range(run):
+            total = weighted_sum(lines, starts[k], row_weights[k])
+            write(target, top + k, col, exists & (top + k < rows.size), total)
+
+
+def _starts(reach: Reach, run: int, has_phase: bool) -> list[int]:
+    """Those of a run of `run` samples if they are the same for all runs, else of a run of one."""
+    stride, lead = reach.stride.value, reach.low_lead
+    starts = [(lead % stride + k) // stride for k in range(run)]
+    aligned = stride == 1 or (run % stride == 0 and not has_phase)
+    repeats = reach.wraps.value and starts[-1] + reach.length.value > reach.out
+    return starts if aligned and lead == reach.high_lead and not repeats else [0]
 
 
 @plan
@@ -114,10 +149,16 @@ def _blur_transpose(maps: Maps, window: Window, has_phase: bool) -> Launch | Non
     if not can_unroll(has_phase, window):
         return None
     reaches = reaches_of(has_phase, window)
-    tile = maps.tile("blur_transpose", readers_per_pixel(reaches))
-    pixels = window.rows.size * window.cols.size
+    loads = readers_per_pixel(reaches)
+    tile = maps.tile("blur_transpose", loads)
+    starts = _starts(reaches[0], tile.run if loads <= MAX_LOADS_IN_RUNS else 1, has_phase)
+    pixels = ceil_div(window.rows.size, len(starts)) * window.cols.size
     programs, tiling = split_channels(maps, tile, pixels, largest_area(window))
-    geometry = (*slides_of(window, maps.dtype, has_phase), *reaches)
+    geometry = (
+        *slides_of(window, maps.dtype, has_phase),
+        *reaches,
+        tuple(map(tl.constexpr, starts)),
+    )
     return Launch(blur_transpose_kernel, programs, tile.warps, tiling, *geometry)
 
 

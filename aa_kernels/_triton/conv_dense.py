@@ -3,7 +3,7 @@
 Triton cannot read a shared tile at shifted offsets, so each weight position blurs its operand anew.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -11,7 +11,7 @@ import triton.language as tl
 from torch import Tensor
 
 from .._kernels import ConvProblem
-from .adjoint import Reach, gather, reaches_of, readers_of, weight_in
+from .adjoint import Reach, gather_lines, reaches_of, readers_of, unless_weightless, weight_in
 from .conv import (
     Stack,
     Strides,
@@ -32,16 +32,17 @@ from .maps import (
     channels_of,
     pixels_of,
     planes_of,
-    read_raw,
+    read,
     steps_for,
     tiling_of,
     write,
     zeros,
 )
-from .portable import convert, device_function, dot, loop
+from .portable import INTERPRETED, convert, device_function, dot, loop
 from .tiles import Tile
 from .windows import (
     blur_at,
+    correlate,
     largest_area,
     phases_of,
     position_of,
@@ -60,7 +61,8 @@ class Product(NamedTuple):
 
 def uses_tf32(dtype: torch.dtype) -> bool:
     """Whether PyTorch's own convolution would round its operands to TF32."""
-    return dtype == torch.float32 and torch.backends.cudnn.conv.fp32_precision == "tf32"
+    settings: Any = torch.backends.cudnn
+    return dtype == torch.float32 and bool(settings.conv.fp32_precision == "tf32")
 
 
 class _Setting(NamedTuple):
@@ -71,7 +73,9 @@ class _Setting(NamedTuple):
 
     def tile(self, name: str) -> Tile:
         tile = input_maps(self.problem, self.dtype).tile(name)
-        if self.dtype.itemsize > 2 and not self.tf32:  # These keep both operands in registers.
+        if self.dtype.itemsize > 2 and not (
+            self.tf32 or INTERPRETED
+        ):  # These keep both operands in registers.
             return tile._replace(channels=16, pixels=min(tile.pixels, 32), products=64)
         return tile
 
@@ -245,13 +249,15 @@ def dense_input_grad_kernel(
     total = zeros(inputs)
     for a in loop(rows.conv.width):
         row_weights = _weights_through(inputs, rows, down, row_phase, a, row)
+        read_rows = unless_weightless(down, row_weights)
         for b in loop(cols.conv.width):
             col_weights = _weights_through(inputs, cols, across, col_phase, b, col)
             tap = a * cols.conv.width + b
             for out_block in loop(channel_blocks(outputs)):
                 out_channel = channels_of(outputs, out_block)
                 grads = planes_of(grad, outputs, sample, out_channel, rows.conv.out, cols.conv.out)
-                spread = gather(outputs, grads, down, across, row_weights, col_weights)
+                lines = gather_lines(outputs, grads, read_rows, across, col_weights)
+                spread = correlate(lines, 0, row_weights)
                 spread = convert(tl.where(grads[1], spread, 0.0), grad.dtype.element_ty)
                 summed = _channels_across(outputs, out_block)
                 offset, present = _weight_offsets(inputs, outputs, product, channel, summed, tap)
@@ -304,8 +310,8 @@ def dense_weight_grad_kernel(
         if rows.conv.folds:
             exists &= (position[0] | position[1]) >= 0
         grads = planes_of(grad, outputs, sample, channel, height, width)
-        incoming = read_raw(outputs, grads, tl.where(exists, row, -1), col, True)
-        total = dot(incoming, tl.trans(blurred), total, product.precision)
+        incoming = read(outputs, grads, tl.where(exists, row, -1), col, True)
+        total = dot(convert(incoming, blurred.dtype), tl.trans(blurred), total, product.precision)
     in_channel = _channels_across(inputs, in_block)
     offset, present = _weight_offsets(inputs, outputs, product, in_channel, channel, tap)
     first = part.to(tl.int64) * product.taps * channel_count(inputs) * channel_count(outputs)

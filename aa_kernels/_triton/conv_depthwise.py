@@ -1,7 +1,7 @@
 """A blur and a depthwise convolution in one pass, and both gradients.
 
-A thread loads the patch under an output once, and blurs it in registers. A program keeps one
-tile of channels and pixels, and so its weights and offsets, while it steps through samples.
+A thread loads the patch under an output once, and blurs it in registers. A program keeps one tile
+of channels and pixels, and so its weights and offsets, while it steps through samples.
 """
 
 import math
@@ -34,6 +34,7 @@ from .maps import (
     pixels_of,
     planes_of,
     read,
+    read_grid,
     steps_for,
     tiling_of,
     write,
@@ -243,7 +244,7 @@ def weight_grad(
 
 @device_function
 def _cell_of(conv: Slide, blur: Slide, cell: tl.tensor, phase: tl.tensor) -> tl.tuple:
-    """A cell's samples, the blurs that read them, and the outputs that read those; -1 for none.
+    """A cell's samples, the blurs that read them, and the outputs that read those.
 
     A cell is `stride` samples, placed by the phase so that the same taps join every cell to its
     outputs: tap `t` of blur `b` reads sample `b + t - (blur.width - 1)`, and the last output's
@@ -314,10 +315,7 @@ def depthwise_input_grad_kernel(
         down, blur_rows, output_rows = _cell_of(rows.conv, rows.blur, row, row_phase)
         across, blur_cols, output_cols = _cell_of(cols.conv, cols.blur, col, col_phase)
         source = planes_of(grad, tiling, sample, channel, rows.conv.out, cols.conv.out)
-        grads = ()
-        for m in tl.static_range(len(output_rows)):
-            r = output_rows[m]
-            grads += ([read(tiling, source, r, c, rows.conv.mode == ZEROS) for c in output_cols],)
+        grads = read_grid(tiling, source, output_rows, output_cols, rows.conv.mode == ZEROS)
         lines = ()
         for i in tl.static_range(len(blur_rows)):
             blurs, line = (), ()

@@ -83,7 +83,9 @@ class Launch:
     def compile(self, *tensors: Tensor | None) -> Any:
         """The machine code for these tensors' types and alignment, from Triton's cache."""
         arguments = _unremarkable(self.arguments)
-        return self.kernel.warmup(*tensors, *arguments, grid=self.grid, num_warps=self.warps)
+        # Staging a stencil's many loads would overflow shared memory, and bypass the L1 cache.
+        options = {"num_warps": self.warps, "num_stages": 1}
+        return self.kernel.warmup(*tensors, *arguments, grid=self.grid, **options)
 
 
 def _unremarkable(value: Any) -> Any:

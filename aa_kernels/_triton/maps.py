@@ -131,31 +131,47 @@ def planes_of(
 
 
 @device_function
-def read_raw(
+def read_grid(
     tiling: Tiling,
     planes: tl.tuple,
-    row: tl.tensor,
-    col: tl.tensor,
+    rows: tl.tuple,
+    cols: tl.tuple,
     padded: tl.constexpr,
     fill: tl.constexpr = 0.0,
-) -> tl.tensor:
-    """If `padded`, a negative index reads as `fill`. Channels past the last read as anything."""
-    pointer = planes[0] + (row * planes[2] + col * planes[3])
-    if padded and tiling.channels_last:
-        return tl.load(pointer, planes[1] & ((row | col) >= 0), fill)
-    elif padded:
-        return tl.load(pointer, (row | col) >= 0, fill)
-    elif tiling.channels_last:
-        return tl.load(pointer, planes[1])
-    else:
-        return tl.load(pointer)
+) -> tl.tuple:
+    """A tile for each row and column, in the type of sums.
+
+    If `padded`, a negative index reads as `fill`. Channels past the last read as anything.
+    """
+    col_offsets = [col * planes[3] for col in cols]
+    if padded:
+        col_exists = [col >= 0 for col in cols]
+    grid = ()
+    for r in tl.static_range(len(rows)):
+        row_offset = rows[r] * planes[2]
+        if padded:
+            row_exists = rows[r] >= 0
+            if tiling.channels_last:
+                row_exists &= planes[1]
+        line = ()
+        for c in tl.static_range(len(cols)):
+            pointer = planes[0] + (row_offset + col_offsets[c])
+            if padded:
+                value = tl.load(pointer, row_exists & col_exists[c], fill)
+            elif tiling.channels_last:
+                value = tl.load(pointer, planes[1])
+            else:
+                value = tl.load(pointer)
+            line += (convert(value, tiling.real),)
+        grid += (line,)
+    return grid
 
 
 @device_function
 def read(
     tiling: Tiling, planes: tl.tuple, row: tl.tensor, col: tl.tensor, padded: tl.constexpr
 ) -> tl.tensor:
-    return convert(read_raw(tiling, planes, row, col, padded), tiling.real)
+    return read_grid(tiling, planes, (row,), (col,), padded)[0][0]
 
 
 @device_function

@@ -27,13 +27,12 @@ from .maps import (
     maps_of,
     pixels_of,
     planes_of,
-    read,
-    read_raw,
+    read_grid,
     split_channels,
     write,
     zeros,
 )
-from .portable import convert, device_function, loop
+from .portable import device_function, loop
 from .windows import (
     CIRCULAR,
     MAX_UNROLLED,
@@ -101,21 +100,21 @@ def max_blur_kernel(
     for step in loop(first, last):
         channel = channels_of(tiling, step)
         source = planes_of(x, tiling, sample, channel, pool_rows.size, pool_cols.size)
+        samples = read_grid(tiling, source, row_sources, col_sources, False)
         lines = ()
-        for r in tl.static_range(len(row_sources)):
-            samples = [read(tiling, source, row_sources[r], c, False) for c in col_sources]
+        for r in tl.static_range(len(samples)):
             line = ()
             for b in tl.static_range(cols.width):
-                line += (_maximum(samples, b * col_step, pool_cols.width),)
+                line += (_maximum(samples[r], b * col_step, pool_cols.width),)
             lines += (line,)
         sums = ()
         for a in tl.static_range(rows.width):
             maxima = ()
             for b in tl.static_range(cols.width):
                 maxima += (_maximum([each[b] for each in lines], a * row_step, pool_rows.width),)
-            sums += (weighted_sum(maxima, col_weights),)
+            sums += (weighted_sum(maxima, 0, col_weights),)
         target = planes_of(out, tiling, sample, channel, rows.out, cols.out)
-        write(target, row, col, exists, weighted_sum(sums, row_weights))
+        write(target, row, col, exists, weighted_sum(sums, 0, row_weights))
 
 
 @plan
@@ -144,7 +143,7 @@ def max_blur(x: Tensor, out: Tensor, channels_last: bool, pool: Window, window: 
 
 @device_function
 def _neighbours(pool: Slide, index: tl.tensor) -> tl.tuple:
-    """The samples that share a pool with `index`, which is the middle one; -1 outside the map."""
+    """The samples that share a pool with `index`, which is the middle one; negative outside the map."""
     neighbours = ()
     for k in tl.static_range(2 * pool.width - 1):
         neighbour = index + (k + 1 - pool.width)
@@ -224,21 +223,16 @@ def max_blur_backward_kernel(
     for step in loop(first, last):
         channel = channels_of(tiling, step)
         values = planes_of(x, tiling, sample, channel, height, width)
-        patch = ()
-        for r in tl.static_range(len(near_rows)):
-            raw = [
-                read_raw(tiling, values, near_rows[r], c, True, float("-inf")) for c in near_cols
-            ]
-            patch += ([convert(value, tiling.real) for value in raw],)
+        patch = read_grid(tiling, values, near_rows, near_cols, True, float("-inf"))
         grads = planes_of(grad, tiling, sample, channel, rows.out, cols.out)
-        sums = ()  # by row of outputs and column of pools
-        for m in tl.static_range(len(down)):
-            samples = [read(tiling, grads, down[m], output, True) for output in across]
-            sums += ([weighted_sum(samples, weights) for weights in col_weights],)
+        incoming = read_grid(tiling, grads, down, across, True)
+        sums = ()  # by column of pools and row of outputs
+        for b in tl.static_range(pool_cols.width):
+            sums += ([weighted_sum(line, 0, col_weights[b]) for line in incoming],)
         total = zeros(tiling)
         for a in tl.static_range(pool_rows.width):
             for b in tl.static_range(pool_cols.width):
-                share = weighted_sum([each[b] for each in sums], row_weights[a])
+                share = weighted_sum(sums[b], 0, row_weights[a])
                 total += tl.where(_wins(patch, pool_rows, pool_cols, a, b, row, col), share, 0.0)
         write(planes_of(out, tiling, sample, channel, height, width), row, col, exists, total)
 

@@ -54,10 +54,20 @@ def convert(value: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
 
 
 @device_function
+def _round_to_tf32(value: tl.tensor) -> tl.tensor:
+    """Tensor cores would truncate, which biases every product toward 0."""
+    return tl.inline_asm_elementwise(
+        "cvt.rna.tf32.f32 $0, $1;", "=r,f", [value], tl.int32, is_pure=True, pack=1
+    ).to(tl.float32, bitcast=True)
+
+
+@device_function
 def dot(left: tl.tensor, right: tl.tensor, total: tl.tensor, precision: tl.constexpr) -> tl.tensor:
     """`total + left @ right`. The interpreter would multiply the bit patterns of bfloat16."""
     if INTERPRETED:
         left, right = convert(left, total.dtype), convert(right, total.dtype)
+    elif precision == "tf32":
+        left, right = _round_to_tf32(left), _round_to_tf32(right)
     return tl.dot(left, right, total, input_precision=precision, out_dtype=total.dtype)
 
 

@@ -15,7 +15,7 @@ class Tile(NamedTuple):
     pixels: int
     warps: int = 4
     steps: int = 1  # tiles that a program takes in turn, to share its index arithmetic or weights
-    run: int = 1  # vertically adjacent outputs that share their loads; `blur` only
+    run: int = 1  # vertically adjacent outputs that share loads; the blur and its transpose only
     products: int = 0  # channels of the result of a matrix product
 
 
@@ -23,7 +23,7 @@ class Tile(NamedTuple):
 TILES: dict[str, tuple[Tile, Tile]] = {
     "blur": (Tile(4, 128, steps=8), Tile(64, 16, steps=4)),
     "blur_stride_1": (Tile(2, 128, steps=16, run=4), Tile(64, 16, steps=4, run=4)),
-    "blur_transpose": (Tile(8, 128, steps=8), Tile(32, 32, steps=8)),
+    "blur_transpose": (Tile(2, 128, steps=32, run=4), Tile(64, 16, steps=4, run=4)),
     "max_blur": (Tile(2, 128, steps=16), Tile(64, 16, steps=4)),
     "max_blur_backward": (Tile(2, 128, steps=16), Tile(32, 32, steps=8)),
     "norms": (Tile(8, 64, steps=8), Tile(64, 16, steps=8)),
@@ -48,7 +48,7 @@ MIN_PROGRAMS = 1024
 
 if INTERPRETED:  # Its time goes into each operation, nearly whatever the size.
     TILES = {
-        name: (Tile(64, 64, steps=first.steps, run=first.run, products=64),) * 2
+        name: (Tile(32, 256, steps=first.steps, run=first.run, products=first.products and 32),) * 2
         for name, (first, _) in TILES.items()
     }
 
@@ -58,7 +58,7 @@ def tile_for(name: str, channels_last: bool, itemsize: int, loads: int = 1) -> T
     tile = TILES[name][channels_last]
     if tile.products:
         return tile
-    # A channels_last thread moves one vector whatever the dtype; in either layout it must not spill.
+    # A channels_last thread moves one vector whatever the dtype. No thread may spill.
     shrink = itemsize // 2 if channels_last else 2 if itemsize == 8 else 1
     shrink *= 1 if loads <= 25 else 2 if loads <= 49 else 4
     return tile._replace(channels=max(1, tile.channels // shrink))

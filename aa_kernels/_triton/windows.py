@@ -1,6 +1,6 @@
 """The rule by which a window reads its input (see `Axis`), and blurring by it.
 
-An index of -1 stands for zero padding. Loops over taps are unrolled, and tuples of tiles live in
+A negative index stands for zero padding. Loops over taps are unrolled, and tuples of tiles live in
 registers.
 """
 
@@ -12,7 +12,7 @@ import triton.language as tl
 from .. import _geometry as geometry
 from .._geometry import Axis, Window
 from .launch import real_argument
-from .maps import Tiling, read
+from .maps import Tiling, read_grid
 from .portable import device_function
 
 ZEROS = tl.constexpr(geometry.ZEROS)
@@ -86,7 +86,7 @@ def modulo(value: tl.tensor, period: tl.tensor) -> tl.tensor:
 def border(index: tl.tensor, size: tl.tensor, slide: Slide) -> tl.tensor:
     """Folds `index` into [0, size). Only tiny maps pay for a division."""
     if slide.mode == ZEROS:
-        return tl.where(index.to(tl.uint32) < size.to(tl.uint32), index, -1)
+        return tl.where(index < size, index, -1)
     elif slide.mode == REPLICATE:
         return tl.minimum(tl.maximum(index, 0), size - 1)
     elif slide.mode == CIRCULAR and slide.far:
@@ -178,12 +178,12 @@ def blur_grid(
     row_taps, col_taps = taps_of(rows, tiling), taps_of(cols, tiling)
     row_sources = sources_of(rows, row_positions, row_step)
     col_sources = sources_of(cols, col_positions, col_step)
+    samples = read_grid(tiling, planes, row_sources, col_sources, rows.mode == ZEROS)
     lines = ()
-    for r in tl.static_range(len(row_sources)):
-        samples = [read(tiling, planes, row_sources[r], c, rows.mode == ZEROS) for c in col_sources]
+    for r in tl.static_range(len(samples)):
         line = ()
         for b in tl.static_range(len(col_positions)):
-            line += (correlate(samples, b * col_step, col_taps),)
+            line += (correlate(samples[r], b * col_step, col_taps),)
         lines += (line,)
     grid = ()
     for a in tl.static_range(len(row_positions)):
