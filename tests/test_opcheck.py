@@ -19,11 +19,16 @@ def test_the_cases_reach_every_operator():
 
 @pytest.mark.parametrize("case", TINY, ids=str)
 def test_every_check(case, backend):
-    checks = {"test_utils": WITHOUT_TRACING} if backend.interpreted else {}
     with backend.use():
         calls = operator_calls(case, case.inputs(torch.float64, device=backend.device))
     for op, args in dict(calls).items():
-        torch.library.opcheck(op, args, **checks)
+        torch.library.opcheck(op, args, test_utils=WITHOUT_TRACING)
+        if op.name().endswith("_backward") and torch.__version__ < "2.14":
+            # PyTorch 2.11 fails an internal assertion when it traces these second derivatives
+            # with symbolic sizes. torch.compile never asks for second derivatives.
+            args = tuple(arg.detach() if torch.is_tensor(arg) else arg for arg in args)
+        if not backend.interpreted:
+            torch.library.opcheck(op, args, test_utils="test_aot_dispatch_dynamic")
 
 
 AMBIGUOUS = [*every_kernel((2, 1, 8, 8)), *every_kernel((2, 8, 1, 1)), *every_kernel((2, 3, 4, 5))]
