@@ -74,9 +74,9 @@ def _reach(stages: _Stages, has_phase: bool) -> Reach:
                 halves[2 * sample >= size].add(displacement)
     length = max((max(half) - min(half)) // stride + 1 for half in halves)
     back = max(0, ceil_div(max(map(max, halves)) + len(phases) * phase_step, stride))
-    leads = ((back + 1) * stride - 1 - max(half) for half in halves)
+    low_lead, high_lead = ((back + 1) * stride - 1 - max(half) for half in halves)
     constants = map(tl.constexpr, (length, stride, phase_step, wraps))
-    return Reach(size, outer.out, *leads, back, *constants)
+    return Reach(size, outer.out, low_lead, high_lead, back, *constants)
 
 
 def _outputs_near_a_border(stages: _Stages, phases: int) -> Iterator[int]:

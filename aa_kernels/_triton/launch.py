@@ -83,9 +83,14 @@ class Launch:
     def compile(self, *tensors: Tensor | None) -> Any:
         """The machine code for these tensors' types and alignment, from Triton's cache."""
         arguments = _unremarkable(self.arguments)
-        # Staging a stencil's many loads would overflow shared memory, and bypass the L1 cache.
-        options = {"num_warps": self.warps, "num_stages": 1}
-        return self.kernel.warmup(*tensors, *arguments, grid=self.grid, **options)
+        return self.kernel.warmup(
+            *tensors,
+            *arguments,
+            grid=self.grid,
+            num_warps=self.warps,
+            num_stages=1,  # Staging a stencil's many loads would overflow shared memory.
+            enable_reflect_ftz=False,  # The logarithm of a subnormal number must be finite.
+        )
 
 
 def _unremarkable(value: Any) -> Any:

@@ -145,7 +145,7 @@ def transpose_axis_kernel(
     total = zeros(tiling)
     for k in loop(reach.length):
         weight = tl.load(
-            weights + reach.size.to(tl.int64) * (shift * reach.length + k) + pixel[axis]
+            weights + (shift * reach.length + k).to(tl.int64) * reach.size + pixel[axis]
         )
         output = tl.where(weight != 0, reader(reach, first, k), -1)
         total = tl.fma(_read_along(tiling, source, pixel, output, axis), weight, total)

@@ -52,11 +52,16 @@ def tiling_of(maps: Maps, tile: Tile, area: int, steps: int = 1) -> Tiling:
     vector = 16 // maps.dtype.itemsize
     if maps.channels % vector or not (maps.channels_last or tile.products):
         vector = 1
-    constants = map(tl.constexpr, (vector, maps.channels_last, tile.channels, tile.pixels))
     index = index_type(maps.batch * maps.channels * area)
-    return Tiling(
-        maps.batch, maps.channels // vector, steps, *constants, index, real_type(maps.dtype)
+    constants = (
+        vector,
+        maps.channels_last,
+        tile.channels,
+        tile.pixels,
+        index,
+        real_type(maps.dtype),
     )
+    return Tiling(maps.batch, maps.channels // vector, steps, *map(tl.constexpr, constants))
 
 
 def steps_for(tile: Tile, tiles: int) -> int:

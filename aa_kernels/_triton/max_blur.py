@@ -143,7 +143,7 @@ def max_blur(x: Tensor, out: Tensor, channels_last: bool, pool: Window, window: 
 
 @device_function
 def _neighbours(pool: Slide, index: tl.tensor) -> tl.tuple:
-    """The samples that share a pool with `index`, which is the middle one; negative outside the map."""
+    """The samples that share a pool with `index`, the middle one; negative outside the map."""
     neighbours = ()
     for k in tl.static_range(2 * pool.width - 1):
         neighbour = index + (k + 1 - pool.width)

@@ -84,7 +84,7 @@ def log2(value: tl.tensor, coarse: tl.constexpr) -> tl.tensor:
 
 @device_function
 def exp2(value: tl.tensor) -> tl.tensor:
-    """Unlike `tl.exp2` on a GPU, this keeps subnormal results."""
+    """One instruction in float32, in the form that keeps subnormal results."""
     if value.dtype == tl.float32 and not INTERPRETED:
         return tl.inline_asm_elementwise(
             "ex2.approx.f32 $0, $1;", "=f,f", [value], tl.float32, is_pure=True, pack=1

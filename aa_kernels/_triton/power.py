@@ -130,7 +130,7 @@ def _span(
     exponent_vector = vector if inner == 1 and count % vector == 0 else 1
     constants = (exponent_vector, inner_vector, along_outer, along_exponents, along_inner)
     sizes = (outer, count // exponent_vector, inner // inner_vector)
-    span = Span(*sizes, *map(tl.constexpr, constants), index_type(elements))
+    span = Span(*sizes, *map(tl.constexpr, (*constants, index_type(elements))))
     blocks = ceil_div(outer, along_outer) * ceil_div(inner, along_inner)
     return span, ceil_div(count, along_exponents), blocks
 
