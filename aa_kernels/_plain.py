@@ -57,11 +57,24 @@ def blur(x: Tensor, options: Blur, phase: Tensor | None = None) -> Tensor:
     """Pad, filter and subsample, from the first sample or from `phase`."""
     row_step, col_step = options.stride if phase is None else (1, 1)
     y = pad(widen(x), options.padding, options.mode)
-    y = _filter_rows(y, options.row_taps, row_step)
-    y = _filter_rows(y.transpose(2, 3), options.col_taps, col_step).transpose(2, 3)
+    if _suits_onnx_conv(y):
+        kernel = y.new_tensor([[row * col for col in options.col_taps] for row in options.row_taps])
+        weight = kernel.expand(y.shape[1], 1, -1, -1)
+        y = F.conv2d(y, weight, None, (row_step, col_step), groups=y.shape[1])
+    else:
+        y = _filter_rows(y, options.row_taps, row_step)
+        y = _filter_rows(y.transpose(2, 3), options.col_taps, col_step).transpose(2, 3)
     if phase is not None:
         y = component(y, phase, options.stride, options.mode)
     return like(y, x)
+
+
+def _suits_onnx_conv(x: Tensor) -> bool:
+    """ONNX runtimes run one depthwise convolution much faster than slices and sums. Elsewhere a
+    convolution would bring in autocast and TF32."""
+    if not (torch.compiler.is_compiling() and torch.onnx.is_in_onnx_export()):
+        return False
+    return x.dtype == torch.float32 and isinstance(x.shape[1], int) and x.shape[1] > 0
 
 
 def _filter_rows(x: Tensor, taps: tuple[float, ...], step: int) -> Tensor:
