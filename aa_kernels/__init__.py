@@ -1,31 +1,40 @@
 """Fused anti-aliased downsampling for PyTorch."""
 
-from . import reference
+from . import nn, reference, surgery
 from ._backends import use_backend
 from .filters import binomial, box, gaussian
 from .functional import (
     blur_conv2d,
+    blur_pool1d,
     blur_pool2d,
+    blur_pool3d,
     max_blur_pool2d,
     polyphase_conv2d,
     polyphase_pool2d,
     polyphase_unpool2d,
     signed_pow,
 )
+from .surgery import antialias, fuse
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "antialias",
     "binomial",
     "blur_conv2d",
+    "blur_pool1d",
     "blur_pool2d",
+    "blur_pool3d",
     "box",
+    "fuse",
     "gaussian",
     "max_blur_pool2d",
+    "nn",
     "polyphase_conv2d",
     "polyphase_pool2d",
     "polyphase_unpool2d",
     "reference",
     "signed_pow",
+    "surgery",
     "use_backend",
 ]

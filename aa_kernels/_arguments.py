@@ -31,6 +31,13 @@ def pair(name: str, value: Ints) -> Pair:
     return integer(name, value[0]), integer(name, value[-1])
 
 
+def per_axis(name: str, value: Ints, rank: int) -> tuple[int, ...]:
+    values = value if isinstance(value, (tuple, list)) else (value,)
+    if len(values) not in (1, rank):
+        raise ValueError(f"{name} must be an int or hold {rank}, one an axis, got {value!r}")
+    return tuple(integer(name, each) for each in values) * (rank // len(values))
+
+
 def tensor(name: str, value: object) -> Tensor:
     if not isinstance(value, Tensor):
         raise TypeError(f"{name} must be a Tensor, got {type(value).__name__}: {value!r:.60}")
@@ -45,6 +52,18 @@ def batch(x: Tensor, name: str = "x") -> Tensor:
     if rank != 3:
         raise ValueError(f"{name} must be [N, C, H, W] or [C, H, W], got shape {tuple(x.shape)}")
     return x.unsqueeze(0)
+
+
+def is_batched(x: Tensor, rank: int) -> bool:
+    """Whether `x`, with `rank` spatial axes, has a batch dimension."""
+    dims = tensor("x", x).dim()
+    if dims - rank not in (1, 2) or any(size < 1 for size in x.shape[-rank:]):
+        axes = "L" if rank == 1 else "D, H, W"
+        raise ValueError(
+            f"x must be [N, C, {axes}] or [C, {axes}] with no empty spatial axis, "
+            f"got shape {tuple(x.shape)}"
+        )
+    return dims == rank + 2
 
 
 def unbatch(result: Tensor, x: Tensor) -> Tensor:
@@ -112,6 +131,26 @@ def blur(taps: Sequence[float], stride: Ints, padding: Ints | None, mode: str) -
     values = filter_taps(taps)
     pads = same_padding((len(values), len(values))) if padding is None else widths(padding)
     return Blur(values, values, pair("stride", stride), pads, check_mode(mode))
+
+
+@memoize
+def axis_blurs(
+    rank: int, taps: Sequence[float], stride: Ints, padding: Ints | None, mode: str
+) -> tuple[Blur, ...]:
+    """For each of `rank` spatial axes, its filter as a blur along the columns alone."""
+    values = filter_taps(taps)
+    sides: Sequence[Sequence[int]]
+    if padding is None:
+        sides = [same_padding((1, len(values)))[:2]] * rank
+    elif isinstance(padding, (tuple, list)) and len(padding) == 2 * rank:
+        flat = per_axis("padding", padding, 2 * rank)
+        sides = [flat[2 * axis : 2 * axis + 2] for axis in reversed(range(rank))]
+    else:
+        sides = [(width, width) for width in per_axis("padding", padding, rank)]
+    return tuple(
+        Blur((1.0,), values, (1, step), (before, after, 0, 0), check_mode(mode))
+        for step, (before, after) in zip(per_axis("stride", stride, rank), sides)
+    )
 
 
 def polyphase_blur(taps: Sequence[float] | None, stride: Ints, mode: str) -> Blur:
@@ -183,7 +222,8 @@ def autocast(
     if bias is not None:
         tensor("bias", bias)
     device = "cpu" if x.is_cpu else x.device.type
-    if device == "meta" or not torch.is_autocast_enabled(device):
+    has_autocast = device in ("cpu", "cuda") or torch.amp.is_autocast_available(device)
+    if not (has_autocast and torch.is_autocast_enabled(device)):
         return x, weight, bias
     dtype = torch.get_autocast_dtype(device)
 

@@ -39,6 +39,25 @@ def use_backend(name: str) -> Iterator[None]:
     """
     if name != REFERENCE:
         _require(name)
+    with _requesting(name):
+        yield
+
+
+class _Unlisted(str):
+    """Goes wherever a backend's name does, and carries its own kernels."""
+
+    kernels: Kernels
+
+
+def use_kernels(kernels: Kernels) -> contextlib.AbstractContextManager[None]:
+    """`use_backend` for an object. Only for calls that do not pass through the dispatcher."""
+    name = _Unlisted("unlisted")
+    name.kernels = kernels
+    return _requesting(name)
+
+
+@contextlib.contextmanager
+def _requesting(name: str) -> Iterator[None]:
     previous, _request.backend = _request.backend, name
     try:
         yield
@@ -58,6 +77,8 @@ def load(name: str) -> Kernels | str:
 
 def select(backend: str, x: Tensor) -> Kernels | None:
     """The kernels that `backend` runs on the device of `x`; None stands for the reference."""
+    if isinstance(backend, _Unlisted):
+        return backend.kernels
     return _select(backend, "cpu" if x.is_cpu else "cuda" if x.is_cuda else x.device.type)
 
 

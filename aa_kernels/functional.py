@@ -3,15 +3,18 @@
 from collections.abc import Sequence
 
 from torch import Tensor
+from torch.fx import Proxy
 
 from . import _arguments as parse
 from . import _checks as check
 from . import _ops as ops
 from ._arguments import Ints
 from ._backends import requested_backend
+from ._fx import record
 from ._geometry import check_mode
 from ._layout import is_channels_last
 from ._plain import pad
+from ._volumes import blur_volumes
 from .filters import BINOMIAL_3, GAUSSIAN_3
 
 
@@ -29,8 +32,49 @@ def blur_pool2d(
     and `k // 2` after, which gives `ceil(H / stride)` rows. `padding` also takes an int,
     `(rows, cols)`, or four widths in the order of `F.pad`. `stride=1` is a plain blur.
     """
+    if isinstance(x, Proxy):
+        return record(blur_pool2d, locals())
     blur = parse.blur(taps, stride, padding, padding_mode)
     return parse.unbatch(ops.blur(parse.batch(x), None, blur, requested_backend()), x)
+
+
+def blur_pool1d(
+    x: Tensor,
+    taps: Sequence[float] = BINOMIAL_3,
+    stride: Ints = 2,
+    *,
+    padding: Ints | None = None,
+    padding_mode: str = "reflect",
+) -> Tensor:
+    """`blur_pool2d` for signals, [N, C, L] or [C, L]. `padding` also takes `(before, after)`."""
+    if isinstance(x, Proxy):
+        return record(blur_pool1d, locals())
+    (blur,) = parse.axis_blurs(1, taps, stride, padding, padding_mode)
+    batched = parse.is_batched(x, 1)
+    rows = x.unsqueeze(2) if batched else x[None, :, None]
+    y: Tensor = ops.blur(rows, None, blur, requested_backend())
+    return y.squeeze(2) if batched else y.squeeze((0, 2))
+
+
+def blur_pool3d(
+    x: Tensor,
+    taps: Sequence[float] = BINOMIAL_3,
+    stride: Ints = 2,
+    *,
+    padding: Ints | None = None,
+    padding_mode: str = "reflect",
+) -> Tensor:
+    """`blur_pool2d` for volumes, [N, C, D, H, W] or [C, D, H, W].
+
+    `stride` and `padding` also take one int an axis, and `padding` six widths in the order of
+    `F.pad`. Each slice is blurred first and the depth second, so half precision rounds twice.
+    """
+    if isinstance(x, Proxy):
+        return record(blur_pool3d, locals())
+    blurs = parse.axis_blurs(3, taps, stride, padding, padding_mode)
+    if parse.is_batched(x, 3):
+        return blur_volumes(x, blurs, requested_backend())
+    return blur_volumes(x.unsqueeze(0), blurs, requested_backend()).squeeze(0)
 
 
 def max_blur_pool2d(
@@ -47,6 +91,8 @@ def max_blur_pool2d(
 
     NaN and ties behave as in `F.max_pool2d`.
     """
+    if isinstance(x, Proxy):
+        return record(max_blur_pool2d, locals())
     pool = parse.pool(kernel_size, pool_padding)
     blur = parse.blur(taps, stride, padding, padding_mode)
     return parse.unbatch(ops.max_blur(parse.batch(x), pool, blur, requested_backend()), x)
@@ -76,6 +122,8 @@ def blur_conv2d(
         "both"    blur(conv(blur(x, 1), 1), stride)
         "erf"     conv(blur(x, stride), 1)
     """
+    if isinstance(x, Proxy):
+        return record(blur_conv2d, locals())
     conv = parse.conv(parse.kernel_size(weight), stride, padding, dilation, groups, padding_mode)
     parse.check_placement(placement)
     mode = check_mode(blur_padding_mode, "blur_padding_mode")
@@ -114,6 +162,8 @@ def polyphase_pool2d(
     `phase` is int64 [N, 2], holding `(r, c)`. Passing it skips the choice; its values are taken
     modulo the stride. The choice is a constant for autograd.
     """
+    if isinstance(x, Proxy):
+        return record(polyphase_pool2d, locals())
     maps, blur = parse.batch(x), parse.polyphase_blur(taps, stride, padding_mode)
     order = parse.norm_order(p)
     if phase is None:
@@ -129,6 +179,8 @@ def polyphase_unpool2d(
     y: Tensor, phase: Tensor, stride: Ints = 2, *, output_size: Ints | None = None
 ) -> Tensor:
     """Write `y` at `phase` into zeros of `stride` times its size, cropped to `output_size`."""
+    if isinstance(y, Proxy):
+        return record(polyphase_unpool2d, locals())
     maps, phase = parse.batch(y, "y"), parse.batch_phase(phase, y)
     blur = parse.polyphase_blur(None, stride, "zeros")
     check.floating("y", maps)
@@ -150,6 +202,8 @@ def signed_pow(x: Tensor, exponent: Tensor, *, residual: bool = False) -> Tensor
     the term and its exponent gradient are 0, and its input gradient is 1 where the exponent is
     1, else 0.
     """
+    if isinstance(x, Proxy):
+        return record(signed_pow, locals())
     x, exponent = parse.tensor("x", x), parse.tensor("exponent", exponent)
     y: Tensor = ops.signed_pow(x, exponent, parse.flag("residual", residual), requested_backend())
     return y
@@ -177,6 +231,8 @@ def polyphase_conv2d(
 
     The kernel's sizes are odd, and `padding_mode` holds for every step.
     """
+    if isinstance(x, Proxy):
+        return record(polyphase_conv2d, locals())
     conv = parse.polyphase_conv(weight, stride, groups, padding_mode)
     maps, weight, bias = parse.autocast(parse.batch(x), weight, bias)
     order, backend = parse.norm_order(p), requested_backend()

@@ -8,12 +8,14 @@ from . import _arguments as parse
 from . import _checks as check
 from . import _plain as plain
 from ._arguments import Ints
-from ._geometry import Conv, check_mode
+from ._geometry import Blur, Conv, check_mode
 from .filters import BINOMIAL_3, GAUSSIAN_3
 
 __all__ = [
     "blur_conv2d",
+    "blur_pool1d",
     "blur_pool2d",
+    "blur_pool3d",
     "max_blur_pool2d",
     "polyphase_conv2d",
     "polyphase_pool2d",
@@ -34,6 +36,30 @@ def blur_pool2d(
     maps, blur = parse.batch(x), parse.blur(taps, stride, padding, padding_mode)
     check.blur(maps, None, blur)
     return parse.unbatch(plain.blur(maps, blur), x)
+
+
+def blur_pool1d(
+    x: Tensor,
+    taps: Sequence[float] = BINOMIAL_3,
+    stride: Ints = 2,
+    *,
+    padding: Ints | None = None,
+    padding_mode: str = "reflect",
+) -> Tensor:
+    """`blur_pool2d` along the last axis alone."""
+    return _blur_each_axis(x, parse.axis_blurs(1, taps, stride, padding, padding_mode))
+
+
+def blur_pool3d(
+    x: Tensor,
+    taps: Sequence[float] = BINOMIAL_3,
+    stride: Ints = 2,
+    *,
+    padding: Ints | None = None,
+    padding_mode: str = "reflect",
+) -> Tensor:
+    """`blur_pool1d` along each of the last three axes."""
+    return _blur_each_axis(x, parse.axis_blurs(3, taps, stride, padding, padding_mode))
 
 
 def max_blur_pool2d(
@@ -154,6 +180,18 @@ def polyphase_conv2d(
     if exponent is not None:
         y = signed_pow(y, exponent)
     return parse.unbatch(plain.like(y, maps), x), parse.unbatch(phase, x)
+
+
+def _blur_each_axis(x: Tensor, blurs: tuple[Blur, ...]) -> Tensor:
+    parse.is_batched(x, len(blurs))
+    check.floating("x", x)
+    y = plain.widen(x)
+    for dim, blur in enumerate(blurs, -len(blurs)):
+        y = y.movedim(dim, -1)
+        lines = y.flatten(0, -2)[:, None, None]
+        check.blur(lines, None, blur)
+        y = plain.blur(lines, blur)[:, 0, 0].unflatten(0, y.shape[:-1]).movedim(-1, dim)
+    return y.to(x.dtype)
 
 
 def _convolve(

@@ -1,0 +1,36 @@
+"""What the modules share."""
+
+from typing import ClassVar
+
+import torch
+
+Device = torch.device | str | int | None
+
+
+class Stateless(torch.nn.Module):
+    """A layer without tensors: its taps are Python floats, which no cast or `to_empty` can spoil.
+
+    Such layers take `device` and `dtype`, and have `reset_parameters`, so that code which builds
+    or initialises a model can treat them like any other.
+    """
+
+    shown: ClassVar[tuple[str, ...]]
+
+    def reset_parameters(self) -> None:
+        """There is nothing to initialise."""
+
+    def extra_repr(self) -> str:
+        return describe(self, self.shown)
+
+
+def describe(module: torch.nn.Module, names: tuple[str, ...]) -> str:
+    """The named options of `module` for its repr, less those that are None or False."""
+    parts = []
+    for name in names:
+        value = getattr(module, name)
+        if value is None or value is False:
+            continue
+        if name == "taps":
+            value = tuple(float(f"{tap:.4g}") for tap in value)
+        parts.append(f"{name}={value!r}")
+    return ", ".join(parts)

@@ -1,0 +1,122 @@
+"""Blur pooling in one, two and three dimensions, and after a max filter."""
+
+from collections.abc import Callable, Sequence
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from .. import _arguments as parse
+from .. import _checks as check
+from .._arguments import Ints
+from .._geometry import check_mode
+from ..filters import BINOMIAL_3, binomial
+from ..functional import blur_pool1d, blur_pool2d, blur_pool3d, max_blur_pool2d
+from ._base import Device, Stateless
+from ._replay import replay
+
+
+class _BlurPool(Stateless):
+    shown = ("channels", "taps", "stride", "padding", "pad_mode")
+    rank: ClassVar[int]
+    function: ClassVar[Callable[..., Tensor]]
+
+    def __init__(
+        self,
+        channels: int | None = None,
+        filt_size: int = 3,
+        stride: Ints = 2,
+        pad_mode: str = "reflect",
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+        *,
+        taps: Sequence[float] | None = None,
+        padding: Ints | None = None,
+    ) -> None:
+        super().__init__()
+        self.channels = channels
+        self.taps = binomial(filt_size) if taps is None else parse.filter_taps(taps)
+        self.stride = stride
+        self.padding = padding
+        self.pad_mode = "zeros" if pad_mode == "constant" else check_mode(pad_mode, "pad_mode")
+        for blur in parse.axis_blurs(self.rank, self.taps, stride, padding, self.pad_mode):
+            check.blur_options(blur)
+
+    @property
+    def filt_size(self) -> int:
+        return len(self.taps)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return replay(
+            type(self).function,
+            x,
+            taps=self.taps,
+            stride=self.stride,
+            padding=self.padding,
+            padding_mode=self.pad_mode,
+        )
+
+
+class BlurPool1d(_BlurPool):
+    """`blur_pool1d`, with the arguments of `BlurPool2d`."""
+
+    rank = 1
+    function = staticmethod(blur_pool1d)
+
+
+class BlurPool2d(_BlurPool):
+    """`blur_pool2d`, with the positional arguments of timm's layer, so it works as `aa_layer=`.
+
+    The filter is `binomial(filt_size)` unless `taps` is given. `pad_mode="constant"` means zeros.
+    Any number of channels works, whatever `channels` says.
+    """
+
+    rank = 2
+    function = staticmethod(blur_pool2d)
+
+
+class BlurPool3d(_BlurPool):
+    """`blur_pool3d`, with the arguments of `BlurPool2d`."""
+
+    rank = 3
+    function = staticmethod(blur_pool3d)
+
+
+class MaxBlurPool2d(Stateless):
+    """`max_blur_pool2d`: a max pool at stride 1 and a blur pool, in one pass."""
+
+    shown = ("kernel_size", "taps", "stride", "pool_padding", "padding", "padding_mode")
+
+    def __init__(
+        self,
+        kernel_size: Ints = 2,
+        taps: Sequence[float] = BINOMIAL_3,
+        stride: Ints = 2,
+        *,
+        pool_padding: Ints = 0,
+        padding: Ints | None = None,
+        padding_mode: str = "reflect",
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        self.kernel_size = kernel_size
+        self.taps = parse.filter_taps(taps)
+        self.stride = stride
+        self.pool_padding = pool_padding
+        self.padding = padding
+        self.padding_mode = padding_mode
+        check.pool_options(parse.pool(kernel_size, pool_padding))
+        check.blur_options(parse.blur(self.taps, stride, padding, padding_mode))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return replay(
+            max_blur_pool2d,
+            x,
+            kernel_size=self.kernel_size,
+            taps=self.taps,
+            stride=self.stride,
+            pool_padding=self.pool_padding,
+            padding=self.padding,
+            padding_mode=self.padding_mode,
+        )

@@ -1,0 +1,82 @@
+"""Adaptive polyphase sampling and its inverse."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _arguments as parse
+from .. import _checks as check
+from .._arguments import Ints
+from ..functional import polyphase_pool2d, polyphase_unpool2d
+from ._base import Device, Stateless
+from ._replay import replay
+
+
+class PolyphasePool2d(Stateless):
+    """`polyphase_pool2d`. Returns `y`, or `(y, phase)` if built with `return_phase=True`."""
+
+    shown = ("stride", "taps", "p", "padding_mode", "return_phase")
+
+    def __init__(
+        self,
+        stride: Ints = 2,
+        *,
+        taps: Sequence[float] | None = None,
+        p: float = 2,
+        padding_mode: str = "circular",
+        return_phase: bool = False,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        self.stride = stride
+        self.taps = None if taps is None else parse.filter_taps(taps)
+        self.p = p
+        self.padding_mode = padding_mode
+        self.return_phase = parse.flag("return_phase", return_phase)
+        parse.norm_order(p)
+        check.blur_options(parse.polyphase_blur(self.taps, stride, padding_mode))
+
+    def forward(self, x: Tensor, phase: Tensor | None = None) -> Tensor | tuple[Tensor, Tensor]:
+        return replay(
+            _pool,
+            x,
+            phase,
+            return_phase=self.return_phase,
+            stride=self.stride,
+            taps=self.taps,
+            p=self.p,
+            padding_mode=self.padding_mode,
+        )
+
+
+class PolyphaseUnpool2d(Stateless):
+    """`polyphase_unpool2d`. An `output_size` in the call overrides the one given here."""
+
+    shown = ("stride", "output_size")
+
+    def __init__(
+        self,
+        stride: Ints = 2,
+        *,
+        output_size: Ints | None = None,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        self.stride = stride
+        self.output_size = output_size
+        check.blur_options(parse.polyphase_blur(None, stride, "zeros"))
+
+    def forward(self, y: Tensor, phase: Tensor, output_size: Ints | None = None) -> Tensor:
+        size = self.output_size if output_size is None else output_size
+        return replay(polyphase_unpool2d, y, phase, stride=self.stride, output_size=size)
+
+
+def _pool(
+    x: Tensor, phase: Tensor | None, return_phase: bool, **options: Any
+) -> Tensor | tuple[Tensor, Tensor]:
+    y, phase = polyphase_pool2d(x, phase=phase, **options)
+    return (y, phase) if return_phase else y

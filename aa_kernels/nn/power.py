@@ -1,0 +1,49 @@
+"""The signed power with a learnt exponent."""
+
+import torch
+from torch import Tensor
+
+from .. import _arguments as parse
+from .._arguments import Ints
+from ..functional import signed_pow
+from ._base import Device
+from ._replay import replay
+
+
+class LearnablePow(torch.nn.Module):
+    """`signed_pow` with an `exponent` parameter of the given shape, which starts as ones.
+
+    `shape` broadcasts to the input: `(H, W)`, `(C, 1, 1)`, `(C, H, W)`, or `()` for a scalar.
+    """
+
+    def __init__(
+        self,
+        shape: Ints,
+        *,
+        residual: bool = False,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        self.residual = parse.flag("residual", residual)
+        self.exponent = new_exponent("shape", shape, device, dtype)
+
+    def reset_parameters(self) -> None:
+        torch.nn.init.ones_(self.exponent)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return replay(signed_pow, x, self.exponent, residual=self.residual)
+
+    def extra_repr(self) -> str:
+        return f"{tuple(self.exponent.shape)}, residual={self.residual}"
+
+
+def new_exponent(
+    name: str, shape: Ints, device: Device, dtype: torch.dtype | None
+) -> torch.nn.Parameter:
+    sizes = [
+        parse.integer(name, n) for n in (shape if isinstance(shape, (tuple, list)) else [shape])
+    ]
+    if any(size < 1 for size in sizes):
+        raise ValueError(f"{name} must hold positive sizes, got {shape!r}")
+    return torch.nn.Parameter(torch.ones(sizes, device=device, dtype=dtype))

@@ -1,0 +1,147 @@
+"""Collects the changes to a model, and makes them only once nothing can fail.
+
+A layer is changed by giving the same object another class. Everything that belongs to the object
+stays as it is: parameters, state_dict keys, hooks and their handles, training mode, and any other
+reference to it, the model's root included.
+"""
+
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from torch import nn
+from torch.nn.utils import parametrize
+
+Model = TypeVar("Model", bound=nn.Module)
+
+_MODULE_STATE = frozenset(vars(nn.Module()))
+_HARMLESS_METHODS = ("__init__", "__annotate__", "__annotate_func__")
+_ORIGIN = "_aa_converted_from"
+
+
+class ConversionWarning(UserWarning):
+    """A layer was left alone, or nothing in a model matched."""
+
+
+class CannotConvert(Exception):
+    """Says why a layer's behaviour cannot be kept."""
+
+
+class Change(NamedTuple):
+    """A converted layer: its name in the model, its former class, and the layer as it is now."""
+
+    name: str
+    before: str
+    layer: nn.Module
+
+    def __str__(self) -> str:
+        after = f"{type(self.layer).__name__}({self.layer.extra_repr()})"
+        return f"{_label(self.name)}: {self.before} -> {after}"
+
+
+def changes(model: nn.Module) -> list[Change]:
+    """The layers of `model` that `fuse` or `antialias` has converted, in the model's order."""
+    return [
+        Change(name, vars(layer)[_ORIGIN], layer)
+        for name, layer in _checked(model).named_modules()
+        if _ORIGIN in vars(layer)
+    ]
+
+
+class Plan:
+    """The changes that one call will make to `model`, and the layers that it must leave."""
+
+    def __init__(self, model: nn.Module, caller: str) -> None:
+        self.layers = dict(_checked(model).named_modules())
+        self._caller = caller
+        self._names = {id(layer): name for name, layer in self.layers.items()}
+        self._parents = Counter(
+            id(child) for layer in self.layers.values() for child in layer._modules.values()
+        )
+        self._targets: dict[int, tuple[nn.Module, nn.Module]] = {}
+        self._final_steps: list[Callable[[], object]] = []
+        self._left: dict[str, list[str]] = defaultdict(list)
+        self._matched = False
+
+    def convert(self, layer: nn.Module, target: nn.Module) -> None:
+        """`layer` will take the class and options of `target`, and keep its own tensors."""
+        self._targets[id(layer)] = layer, target
+        self._matched = True
+
+    def keep(self) -> None:
+        """Notes a layer that already is as it should be."""
+        self._matched = True
+
+    def leave(self, layer: nn.Module, reason: object) -> None:
+        self._left[str(reason)].append(_label(self._names[id(layer)]))
+
+    def afterwards(self, step: Callable[[], object]) -> None:
+        """Adds a step that cannot fail, to follow the conversions."""
+        self._final_steps.append(step)
+
+    def outcome(self, layer: nn.Module) -> nn.Module:
+        """A module that behaves as `layer` will."""
+        return self._targets[id(layer)][1] if id(layer) in self._targets else layer
+
+    def is_shared(self, layer: nn.Module) -> bool:
+        return self._parents[id(layer)] > 1
+
+    def carry_out(self, sought: str) -> None:
+        """Warns, then converts: where warnings are errors, the model stays as it was."""
+        if self._left:
+            lines = [f"\n  {', '.join(names)}: {reason}" for reason, names in self._left.items()]
+            self._warn(f"left these layers alone:{''.join(lines)}")
+        elif not self._matched:
+            self._warn(f"changed nothing: {type(self.layers['']).__name__} has no {sought}")
+        for layer, target in self._targets.values():
+            _become(layer, target)
+        for step in self._final_steps:
+            step()
+
+    def _warn(self, message: str) -> None:
+        warnings.warn(f"{self._caller} {message}", ConversionWarning, stacklevel=4)
+
+
+def require_plain(layer: nn.Module, base: type) -> None:
+    """Raises `CannotConvert` unless `layer`, once built, does nothing but what `base` does."""
+    if "forward" in vars(layer):
+        raise CannotConvert("its forward has been replaced on the instance")
+    for kind in parametrize.type_before_parametrizations(layer).__mro__:
+        if kind not in base.__mro__:
+            own = [name for name, value in vars(kind).items() if _is_behaviour(name, value)]
+            if own:
+                name = "forward" if "forward" in own else own[0]
+                raise CannotConvert(f"{kind.__name__} has its own {name}")
+
+
+def has_hooks(layer: nn.Module) -> bool:
+    """Whether any hook sees the layer's input, its output or their gradients."""
+    forward = layer._forward_pre_hooks or layer._forward_hooks
+    return bool(forward or layer._backward_pre_hooks or layer._backward_hooks)
+
+
+def _is_behaviour(name: str, value: Any) -> bool:
+    if name.startswith("__"):
+        return callable(value) and name not in _HARMLESS_METHODS
+    return True
+
+
+def _become(layer: nn.Module, target: nn.Module) -> None:
+    before, kind = parametrize.type_before_parametrizations(layer), type(target)
+    if parametrize.is_parametrized(layer):
+        # Parametrized tensors are properties of a class that PyTorch makes for each such layer.
+        kind = type(f"Parametrized{kind.__name__}", (kind,), dict(vars(type(layer))))
+    vars(layer).setdefault(_ORIGIN, f"{before.__module__}.{before.__qualname__}")
+    vars(layer).update({k: v for k, v in vars(target).items() if k not in _MODULE_STATE})
+    layer.__class__ = kind
+
+
+def _checked(model: nn.Module) -> nn.Module:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model must be a torch.nn.Module, got {model!r:.60}")
+    return model
+
+
+def _label(name: str) -> str:
+    return name or "(the model itself)"

@@ -1,0 +1,52 @@
+"""Runs a foreign layer beside its replacement. A name proves little: releases differ, users edit
+their copies, and a checkpoint can hold any filter."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+
+from .._backends import REFERENCE, use_backend
+from ..nn import BlurConv2d, BlurPool1d
+from ._plan import CannotConvert
+
+
+def require_same_output(layer: nn.Module, target: nn.Module, filters: Tensor) -> None:
+    """Raises `CannotConvert` if the two differ on a small input. Neither is changed, and no hook
+    runs. Layers on the meta device have no filter values, and pass."""
+    if filters.is_meta:
+        return
+    generator = torch.Generator().manual_seed(0)
+    theirs, ours = _stand_in(layer, generator), copy.copy(target)
+    channels, side = len(filters) if filters.dim() > 2 else 1, filters.shape[-1] + 8
+    if isinstance(ours, BlurConv2d):
+        conv = theirs.get_submodule("conv")
+        ours._parameters = {"weight": conv.weight, "bias": conv.bias}  # type: ignore[dict-item]
+        channels = ours.in_channels
+        side += max(size * spacing for size, spacing in zip(ours.kernel_size, ours.dilation))
+    sides = (side,) if isinstance(ours, BlurPool1d) else (side, side + 1)
+    x = _random((1, channels, *sides), generator)
+    with torch.no_grad(), use_backend(REFERENCE):
+        expected, actual = theirs.forward(x), ours.forward(x)
+    error = (expected - actual).abs().max() if expected.shape == actual.shape else torch.inf
+    if not error <= 1e-6 * expected.abs().max():
+        raise CannotConvert("its output differs from that of the usual layer of this name")
+
+
+def _stand_in(layer: nn.Module, generator: torch.Generator) -> nn.Module:
+    """A float64 CPU copy without hooks, with the layer's buffers and random parameters."""
+    blank = vars(nn.Module())
+    twin = object.__new__(type(layer))
+    vars(twin).update(vars(layer) | blank)
+    for name, child in layer._modules.items():
+        twin._modules[name] = None if child is None else _stand_in(child, generator)
+    for name, buffer in layer._buffers.items():
+        twin._buffers[name] = None if buffer is None else buffer.to("cpu", torch.float64, copy=True)
+    for name, parameter in layer._parameters.items():
+        values = None if parameter is None else nn.Parameter(_random(parameter.shape, generator))
+        twin._parameters[name] = values
+    return twin
+
+
+def _random(shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
+    return torch.randn(shape, generator=generator, dtype=torch.float64, device="cpu")

@@ -1,0 +1,41 @@
+"""Rewrites a model's downsampling by a published recipe."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from ._plan import Model, Plan
+from .gfc import plan_gfc
+
+# A recipe fills a plan and changes nothing itself. With it goes what it looks for in a model.
+RECIPES: dict[str, tuple[Callable[..., None], str]] = {
+    "gfc": (plan_gfc, "strided convolution that the options select (see min_channels)"),
+}
+
+
+def antialias(model: Model, method: str = "gfc", **options: Any) -> Model:
+    """Add anti-aliasing to `model`, in place, and return it.
+
+    `"gfc"` turns each strided `nn.Conv2d`, shortcuts included, into a `BlurConv2d`, and leaves
+    max pooling alone. Its options:
+
+        taps, placement, blur_padding_mode   as in `blur_conv2d`
+        min_channels=16                      skips convolutions with fewer inputs, such as the stem
+        include, exclude                     name patterns such as "layer3" or "*.downsample",
+                                             which cover the modules inside, or a function of
+                                             (name, layer)
+
+    Parameters, hooks and state_dict keys stay. Outputs change, so the model needs fine-tuning.
+    Layers that cannot be converted are named in a `ConversionWarning`; `changes` lists the rest.
+    """
+    plan = Plan(model, "antialias")
+    if not isinstance(method, str) or method not in RECIPES:
+        raise ValueError(f"method must be one of {tuple(RECIPES)}, got {method!r}")
+    recipe, sought = RECIPES[method]
+    known = tuple(inspect.signature(recipe).parameters)[1:]
+    for name in options:
+        if name not in known:
+            raise TypeError(f"method {method!r} has no option {name!r}; its options are {known}")
+    recipe(plan, **options)
+    plan.carry_out(sought)
+    return model
