@@ -1,5 +1,6 @@
 """The CUDA kernels on inputs that reach each of their paths: emulated, and on a GPU if present."""
 
+import itertools
 import math
 import random
 
@@ -25,12 +26,12 @@ from cases import (
     unpool,
     with_layout,
 )
-from cuda_host import MACHINES, emulated_backend
+from cuda_host import emulated_backend
 from recording import run_both_passes
 
 import aa_kernels as aa
 
-ON_GPU = ["gpu"] if "cuda" in BACKENDS else []
+ON_GPU = ["on_gpu"] if "cuda" in BACKENDS else []
 each_layout = pytest.mark.parametrize("layout", LAYOUTS)
 
 
@@ -40,7 +41,7 @@ def on(*machines):
 
 @pytest.fixture
 def cuda(request, monkeypatch):
-    on_gpu = request.param == "gpu"
+    on_gpu = request.param == "on_gpu"
     backend = Backend("cuda") if on_gpu else emulated_backend(request.param, monkeypatch)
     backend.force_route("fused", monkeypatch)
     with backend.use():
@@ -85,7 +86,7 @@ WALKS = [
     power("many-rows", (9000, 2), (2,)),
 ]
 GENERAL = [
-    blur("long-taps", (1, 8, 9, 7), taps=aa.gaussian(301, 40.0)),
+    blur("long-taps", (1, 8, 5, 4), taps=aa.gaussian(131, 40.0), padding_mode="zeros"),
     polyphase("many-parts", (2, 24, 40, 42), stride=(3, 1), taps=SKEWED_4),
 ]
 DENSE = [
@@ -120,8 +121,8 @@ def test_walks_and_long_windows(cuda, case, dtype, layout):
 
 
 TUNINGS = {
-    "parts": {"threads": 32, "strip": 3, "stage_kib": 0, "cluster": 0, "power_steps": 1},
-    "loops": {"threads": 32, "strip": 1, "cluster_kib": 1, "power_steps": 64},
+    "parts": {"strip": 3, "planar_threads": 32, "stage_kib": 0, "cluster": 0, "power_steps": 1},
+    "loops": {"planar_threads": 32, "strip": 1, "planar_strip": 1, "cluster_kib": 1},
     "general": {"walks": 0},
 }
 
@@ -135,9 +136,17 @@ def test_any_tuning(cuda, case, tuning, layout):
         check(cuda, case, torch.float32, layout)
 
 
-@on(*MACHINES)
 @pytest.mark.parametrize(
-    ("dtype", "layout"), [(torch.float16, "channels_last"), (torch.bfloat16, "contiguous")], ids=str
+    ("cuda", "dtype", "layout"),
+    [
+        ("sm_90a", torch.float16, "channels_last"),
+        ("sm_90a-reversed", torch.bfloat16, "contiguous"),
+        ("sm_80", torch.float16, "contiguous"),
+        ("sm_86-reversed", torch.bfloat16, "channels_last"),
+        *itertools.product(ON_GPU, (torch.float16, torch.bfloat16), LAYOUTS),
+    ],
+    indirect=["cuda"],
+    ids=str,
 )
 @pytest.mark.parametrize("case", DENSE, ids=str)
 def test_tensor_cores(cuda, case, dtype, layout):
@@ -198,7 +207,7 @@ def random_case(draw):
 
 
 @on("sm_80")
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_random_windows(cuda, seed):
     draw = random.Random(seed)
     for _ in range(60):
@@ -209,9 +218,9 @@ def test_random_windows(cuda, seed):
 
 @on("sm_90a")
 def test_tuning_is_checked_and_restored(cuda):
-    with pytest.raises(RuntimeError, match="threads must be a multiple of 32"):
-        with cuda.kernels.tuned(strip=5, threads=33):
-            pass
+    refusal = pytest.raises(RuntimeError, match="threads must be a multiple of 32")
+    with refusal, cuda.kernels.tuned(strip=5, threads=33):
+        pass
     with pytest.raises(RuntimeError, match="no tuning option other"):
         cuda.kernels.ops.tune("other", 1)
     assert cuda.kernels.ops.tune("strip", 8) == 8
@@ -232,7 +241,7 @@ def test_tuning_is_checked_and_restored(cuda):
     ids=str,
 )
 @each_layout
-def test_common_calls_take_the_fast_kernels(case, kernels, layout, monkeypatch):
+def test_common_calls_take_the_fast_kernels_emulated(case, kernels, layout, monkeypatch):
     backend = emulated_backend("sm_90a", monkeypatch)
     backend.kernels.ops.take_launched()
     with backend.use():

@@ -140,20 +140,20 @@ class PlainRows {
   AA_DEVICE PlainRows(const View<T>& view, const Bands<Rows, Cols>& bands, Phase phase, int column)
       : view_(view), rows_(bands.rows) {
     const int left = bands.cols.start(phase.col, column);
-    AA_EACH(m, Cols::kReach) offsets_[m] = bands.cols.index(left + m) * view.col_stride;
+    AA_EACH(m, Cols::kReach) cols_[m] = bands.cols.index(left + m);
   }
 
   template <int Count>
   AA_DEVICE void fetch(int top, Lanes<float, V> (&samples)[Count][Cols::kReach]) {
-    const T* lines[Count];  // Branches come first, so that all the loads start together.
-    AA_EACH(i, Count) lines[i] = view_.at(rows_.index(top + i), 0);
-    AA_EACH(i, Count) AA_EACH(m, Cols::kReach) samples[i][m] = load<V>(lines[i] + offsets_[m]);
+    int rows[Count];  // Branches come first, so that all the loads start together.
+    AA_EACH(i, Count) rows[i] = rows_.index(top + i);
+    AA_EACH(i, Count) AA_EACH(m, Cols::kReach) samples[i][m] = load<V>(view_.at(rows[i], cols_[m]));
   }
 
  private:
   View<T> view_;
   const Rows& rows_;
-  int offsets_[Cols::kReach];
+  int cols_[Cols::kReach];
 };
 
 // Slides down a column of steps. It filters each row of its source once, in order.

@@ -15,7 +15,7 @@ struct BlurWalk {
   AA_DEVICE void operator()() const {
     Share<T, V> share(walk);
     const View<T> x = share.input(from), y = share.output(to);
-    const Phase phase{parity(phases, share.sample, 0), parity(phases, share.sample, 1)};
+    const Phase phase = parity(phases, share.sample);
     share.finish_loading();
     share.for_each_item([&](const Item& item) {
       const PlainRows<T, V, B, B> source(x.of(item), bands, phase, item.column);
@@ -27,7 +27,7 @@ struct BlurWalk {
 
 template <class T, int V, bool Transposed>
 struct BlurGeneral {
-  static constexpr int kMaxThreads = kGeneralThreads;
+  static constexpr int kMaxThreads = kGeneralThreads, kMinBlocks = 1;
   Maps from, to;
   const int64_t* phases;
   GeneralFilter<Sum<T>> filter;
@@ -68,7 +68,8 @@ bool try_walk(Context& context, const BlurParams& params, bool transposed) {
     with_full_lanes<T>(params, [&](auto lanes) {
       Walk walk(context, from, lanes, bands.rows.steps(), bands.cols.steps());
       const Grid grid = walk.spread<T>(context, {from, to});
-      launch(context, grid, BlurWalk<T, decltype(lanes)::value, B>{walk, from, to, params.phase, bands});
+      using Kernel = BlurWalk<T, decltype(lanes)::value, B>;
+      launch(context, grid, Kernel{walk, from, to, params.phase, bands});
     });
   });
   return true;

@@ -19,8 +19,10 @@ Gpu describe_gpu(int device);
 
 // Sizes that move speed, and results only by rounding. benchmarks/tune_gpu.py sweeps them.
 struct Tuning {
-  int threads = 256;     // per block of a walk
-  int strip = 8;         // steps that a thread walks down its column
+  int threads = 128;         // per block of a walk in channels_last
+  int strip = 8;             // steps that a thread of it walks down its column
+  int planar_threads = 256;  // the same two for the contiguous layout
+  int planar_strip = 16;
   int stage_kib = 100;   // the most shared memory that a walk fills with contiguous planes
   int cluster = 8;       // the most blocks that choose a phase in one launch; 0 never does so
   int cluster_kib = 64;  // a cluster grows until each block has at most this much of the sample

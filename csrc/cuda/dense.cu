@@ -78,8 +78,7 @@ struct Dense {
       if (conv.bias || conv.exponent.data)
         AA_EACH(v, 8) values.at[v] = conv.finish<T>(values.at[v], cell.sample,
                                                     lesser(channel + v, last), cell.row, cell.col);
-      const Phase phase = phase_at(conv, cell);
-      values.keep_if(conv.has_row(2 * cell.row + phase.row) && conv.has_col(2 * cell.col + phase.col));
+      values.keep_if(is_inside(conv, cell));
       y.put(cell, channel, values);
     });
   }
@@ -94,7 +93,8 @@ void dense(Context& context, const ConvParams& params) {
     const Halving conv(params, kWidth);
     const int stages = context.gpu.code_version == 90 ? 2 : 1;  // sm_90a reports 90 too.
     const auto bytes = [&](const TileShape& shape) {
-      return 16 * greater(stages * Kernel::kStageSize + Kernel::Tile::input_size(shape), kResultSize);
+      const int operands = stages * Kernel::kStageSize + Kernel::Tile::input_size(shape);
+      return 16 * greater(operands, kResultSize);
     };
     const Tiling tiling(context, params.y.batch, params.y.height, params.y.width, 1, bytes);
     const int row_tiles = int(ceil_div(params.y.channels, kProductRows));

@@ -56,10 +56,7 @@ struct DenseWeightGrad {
     y.template for_each_octet<kOutOctets>(stride - 1, [&](int index, int octet) {
       const Cell local = tile.cells.at(index);
       Cell cell = origin + local;
-      const Phase phase = phase_at(conv, cell);
-      if (!tiling.holds(origin, local) || !conv.has_row(2 * cell.row + phase.row) ||
-          !conv.has_col(2 * cell.col + phase.col))
-        cell.row = kOutside;
+      if (!tiling.holds(origin, local) || !is_inside(conv, cell)) cell.row = kOutside;
       y.start_loading(grad + octet * stride + index, cell, channel + 8 * octet);
     });
   }
@@ -87,7 +84,8 @@ struct DenseWeightGrad {
       const int in = first_in + 8 * n + lane % 4 * 2 + i % 2;
       if (out >= y.channels || in >= conv.x.channels) continue;
       float* const taps = weight + out * strides[0] + in * strides[1];
-      AA_EACH(tap, kTaps) taps[tap / Width * strides[2] + tap % Width * strides[3]] = sums[tap][n][i];
+      AA_EACH(tap, kTaps)
+        taps[tap / Width * strides[2] + tap % Width * strides[3]] = sums[tap][n][i];
     }
   }
 };
@@ -111,8 +109,9 @@ void dense_weight_grad(Context& context, const ConvParams& params) {
     const int splits = lesser(greater(int(wanted), 1), tiling.count);
     const int64_t count = params.y.channels * params.x.channels * Kernel::kTaps;
     float* const partials = context.scratch<float>(splits * count);
+    const Tile tile(params.x, tiling);
     launch(context, {chunks * splits, kTileThreads, bytes(tiling)},
-           Kernel{conv, tiling, {params.x, tiling}, params.y, in_chunks, out_chunks, splits, partials});
+           Kernel{conv, tiling, tile, params.y, in_chunks, out_chunks, splits, partials});
     sum_partials(context, {partials, splits, count, 1}, params.dtype, params.weight.data);
   });
 }

@@ -19,8 +19,9 @@ AA_DEVICE void load_weights(const Halving& conv, int channel, Lanes<float, V> (&
 template <int V, class T, class Visit>
 AA_DEVICE void for_each_patch(const Halving& conv, const View<T>& x, int sample, const Item& item,
                               Visit visit) {
-  int centre = 2 * item.first_step + parity(conv.phase, sample, 0);
-  const int left = 2 * item.column + parity(conv.phase, sample, 1) - 1;
+  const Phase phase = parity(conv.phase, sample);
+  int centre = 2 * item.first_step + phase.row;
+  const int left = 2 * item.column + phase.col - 1;
   BlurredRows<T, float, V, 3, 3> rows(conv.blur, x, centre - 1, left);
   Lanes<float, V> patch[3][3], first[1][3], fresh[2][3];
   const auto place = [&](int i, const Lanes<float, V>(&line)[3]) {
@@ -41,7 +42,7 @@ AA_DEVICE void for_each_patch(const Halving& conv, const View<T>& x, int sample,
 
 template <class T, int V>
 struct DepthwiseWalk {
-  static constexpr int kMaxThreads = kWalkThreads;
+  static constexpr int kMaxThreads = kWalkThreads, kMinBlocks = 1;
   Walk walk;
   Halving conv;
 
@@ -77,9 +78,11 @@ struct DepthwiseInputGradWalk {
   AA_DEVICE void operator()() const {
     Share<T, V> share(walk);
     const View<T> grad = share.input(conv.y), grad_x = share.output(conv.x);
-    const Phase phase{parity(conv.phase, share.sample, 0), parity(conv.phase, share.sample, 1)};
+    const Phase phase = parity(conv.phase, share.sample);
     share.finish_loading();
-    share.for_each_item([&](const Item& item) { run(item, phase, grad.of(item), grad_x.of(item)); });
+    share.for_each_item([&](const Item& item) {
+      run(item, phase, grad.of(item), grad_x.of(item));
+    });
     share.flush(grad_x, conv.x);
   }
 
@@ -130,7 +133,7 @@ struct DepthwiseInputGradWalk {
 
 template <class T, int V>
 struct DepthwiseWeightGradWalk {
-  static constexpr int kMaxThreads = kWalkThreads;
+  static constexpr int kMaxThreads = kWalkThreads, kMinBlocks = 1;
   static constexpr int kPitch = kMaxThreads + 1, kSumBytes = 9 * V * kPitch * sizeof(float);
   Walk walk;
   Halving conv;
@@ -149,7 +152,8 @@ struct DepthwiseWeightGradWalk {
       for_each_patch<V>(conv, x.of(item), share.sample, item, correlate);
     });
     float* const by_thread = reinterpret_cast<float*>(shared_memory() + walk.stage_bytes);
-    AA_EACH(v, V) AA_EACH(tap, 9) by_thread[(v * 9 + tap) * kPitch + thread_index()] = sums[tap].at[v];
+    AA_EACH(v, V) AA_EACH(tap, 9)
+      by_thread[(v * 9 + tap) * kPitch + thread_index()] = sums[tap].at[v];
     sync_block();
     sum_threads(share, by_thread);
   }

@@ -65,7 +65,7 @@ struct Halving : ConvParams {
     const Filter& filter = params.filter;
     const Mode mode = params.conv.mode;
     require(SmallBlur<float, 3>::describes(filter) && params.dtype != DType::float64 &&
-                has_small_samples(params.x, params.y) &&
+                counts_fit(params.x, params.y) &&
                 (mode == Mode::zeros || (mode == Mode::circular && filter.mode == mode)),
             kUnsupported);
     for (const Axis& axis : {filter.rows, filter.cols})

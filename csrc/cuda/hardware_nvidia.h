@@ -48,7 +48,8 @@ AA_DEVICE const double* in_block(const double* pointer, int rank) {
 }
 
 template <int Count>
-using NativeWords = std::conditional_t<Count == 4, uint4, std::conditional_t<Count == 2, uint2, int>>;
+using NativeWords =
+    std::conditional_t<Count == 4, uint4, std::conditional_t<Count == 2, uint2, uint32_t>>;
 
 // One access, aligned to its size.
 template <int Count>
@@ -103,8 +104,16 @@ AA_DEVICE float max_or_nan(float a, float b) {
 
 AA_DEVICE float quick_log2(float value) { return __log2f(value); }
 
+// Left alone, ptxas picks the number of resident blocks well, but will spill a little to gain one.
+// A kernel where it does so sets `kMinBlocks = 1`.
+template <class Kernel, class = void>
+constexpr int kMinBlocksOf = 0;
+
 template <class Kernel>
-__global__ void __launch_bounds__(Kernel::kMaxThreads, 1)
+constexpr int kMinBlocksOf<Kernel, std::void_t<decltype(Kernel::kMinBlocks)>> = Kernel::kMinBlocks;
+
+template <class Kernel>
+__global__ void __launch_bounds__(Kernel::kMaxThreads, kMinBlocksOf<Kernel>)
     run(const __grid_constant__ Kernel kernel) {
   kernel();
 }

@@ -206,7 +206,7 @@ struct Winner {
 
 template <class T>
 struct MaxBlurGeneral {
-  static constexpr int kMaxThreads = kGeneralThreads;
+  static constexpr int kMaxThreads = kGeneralThreads, kMinBlocks = 1;
   MaxBlurParams params;
   GeneralFilter<Sum<T>> filter;
 
@@ -225,7 +225,7 @@ struct MaxBlurGeneral {
 
 template <class T>
 struct MaxBlurBackwardGeneral {
-  static constexpr int kMaxThreads = kGeneralThreads;
+  static constexpr int kMaxThreads = kGeneralThreads, kMinBlocks = 1;
   MaxBlurParams params;
   GeneralFilter<Sum<T>> filter;
 

@@ -43,6 +43,8 @@ class SharedTuning {
   static constexpr Knob kKnobs[] = {
       {"threads", &Tuning::threads, 32, 256, 32},
       {"strip", &Tuning::strip, 1, 1024, 1},
+      {"planar_threads", &Tuning::planar_threads, 32, 256, 32},
+      {"planar_strip", &Tuning::planar_strip, 1, 1024, 1},
       {"stage_kib", &Tuning::stage_kib, 0, 1024, 1},
       {"cluster", &Tuning::cluster, 0, 8, 1},
       {"cluster_kib", &Tuning::cluster_kib, 0, 1024, 1},
@@ -90,7 +92,10 @@ struct Launcher {
   static auto find(kernel::MaxBlurBackward, const MaxBlurParams&) { return max_blur_backward; }
   static auto find(kernel::Power, const PowerParams&) { return power; }
   static auto find(kernel::PowerBackward, const PowerParams&) { return power_backward; }
-  static auto find(kernel::Conv, const ConvParams& p) { return is_depthwise(p) ? depthwise : dense; }
+
+  static auto find(kernel::Conv, const ConvParams& p) {
+    return is_depthwise(p) ? depthwise : dense;
+  }
 
   static auto find(kernel::ConvInputGrad, const ConvParams& p) {
     return is_depthwise(p) ? depthwise_input_grad : dense_input_grad;

@@ -58,7 +58,9 @@ void run_sum(Context& context, const Partials& partials, T* out) {
 }  // namespace
 
 void sum_partials(Context& context, const Partials& partials, DType dtype, void* out) {
-  with_type(dtype, [&](auto type) { run_sum(context, partials, static_cast<decltype(type)*>(out)); });
+  with_type(dtype, [&](auto type) {
+    run_sum(context, partials, static_cast<decltype(type)*>(out));
+  });
 }
 
 }  // namespace aa::gpu

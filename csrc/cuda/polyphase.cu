@@ -56,7 +56,7 @@ struct Exchange {
 // staged planes, or in channels_last what the norms have just brought into the L2 cache.
 template <class T, int V, int Taps>
 struct PolyphaseWalk {
-  static constexpr int kMaxThreads = 32 * kMaxWarps;
+  static constexpr int kMaxThreads = 32 * kMaxWarps, kMinBlocks = 1;
   using B = Band<1, 2, Taps>;
   Walk walk;
   PolyphaseParams params;
@@ -135,7 +135,7 @@ struct NormsGeneral {
       for (int64_t i = part * thread_count() + thread_index(); i < y.sample_size(); i += step) {
         const Place place(y, i);
         const Plane<T> plane(x, job / components / parts, place.channel);
-        const auto sample = [&](int row, int col) { return load<1, T, double>(plane.at(row, col)); };
+        const auto sample = [&](int i, int j) { return load<1, T, double>(plane.at(i, j)); };
         accumulate(norm, totals[0], filter.apply<1>(place.row, place.col, phase, sample));
       }
       const double total = merge_block(norm, totals, reinterpret_cast<double*>(shared_memory()));

@@ -40,8 +40,8 @@ class Product {
     AA_EACH(m, 4) a[m] = load_matrices<false>(weights + 16 * m);
     AA_EACH(n, 4) {
       const Quad b = load_matrices<false>(cells + 16 * n);
-      AA_EACH(m, 4) AA_EACH(half, 2)
-        warp_multiply<T>(&sums_[(m * 8 + n * 2 + half) * 4], a[m], b.at[2 * half], b.at[2 * half + 1]);
+      AA_EACH(m, 4) AA_EACH(i, 2)
+        warp_multiply<T>(&sums_[(m * 8 + n * 2 + i) * 4], a[m], b.at[2 * i], b.at[2 * i + 1]);
     }
   }
 
@@ -85,12 +85,12 @@ AA_DEVICE void start_loading_weights(Quad* to, const Quad* from, int count) {
   for (int i = thread_index(); i < count; i += kTileThreads) start_copy(to + i, from + i);
 }
 
-// Copies the weights to [row tile][step][octet][row], as products read them, padded with zeros.
-// `Order::find(tile, step, row, k)` names the weight that multiplies channel `k` of a step.
 struct WeightIndex {
   int out_channel, in_channel, row, col;  // A negative row or column stands for 0.
 };
 
+// Copies the weights to [row tile][step][octet][row], as products read them, padded with zeros.
+// `Order::find(tile, step, row, k)` names the weight that multiplies channel `k` of a step.
 template <class Order>
 struct PackWeights {
   static constexpr int kMaxThreads = kGeneralThreads;
@@ -111,7 +111,8 @@ struct PackWeights {
           continue;
         const int64_t offset = w.out_channel * strides[0] + w.in_channel * strides[1] +
                                w.row * strides[2] + w.col * strides[3];
-        octet.at[v / 2] |= uint32_t(static_cast<const uint16_t*>(weight.data)[offset]) << v % 2 * 16;
+        const uint32_t bits = static_cast<const uint16_t*>(weight.data)[offset];
+        octet.at[v / 2] |= bits << v % 2 * 16;
       }
       write(packed + index, octet);
     });
@@ -122,8 +123,9 @@ template <class Order>
 const Quad* pack_weights(Context& context, const ConvParams& params, int tiles, int steps) {
   const int64_t count = int64_t(tiles) * steps * kWeightSize;
   Quad* const packed = context.scratch<Quad>(count);
+  const int64_t outputs = params.y.channels, inputs = params.x.channels;
   launch(context, flat_grid(count),
-         PackWeights<Order>{params.weight, params.y.channels, params.x.channels, count, steps, packed});
+         PackWeights<Order>{params.weight, outputs, inputs, count, steps, packed});
   return packed;
 }
 

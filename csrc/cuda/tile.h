@@ -101,8 +101,13 @@ AA_DEVICE Cell operator+(const Cell& a, const Cell& b) {
 
 // The phase of a cell's sample. Tiles may reach past the batch.
 AA_DEVICE Phase phase_at(const Halving& conv, const Cell& cell) {
-  const int64_t sample = lesser<int64_t>(cell.sample, conv.x.batch - 1);
-  return {parity(conv.phase, sample, 0), parity(conv.phase, sample, 1)};
+  return parity(conv.phase, lesser<int64_t>(cell.sample, conv.x.batch - 1));
+}
+
+// False where a phase takes an output into the zero padding.
+AA_DEVICE bool is_inside(const Halving& conv, const Cell& output) {
+  const Phase phase = phase_at(conv, output);
+  return conv.has_row(2 * output.row + phase.row) && conv.has_col(2 * output.col + phase.col);
 }
 
 // A tensor read and written by octets, in any layout. Channels past the last read as 0.
@@ -114,14 +119,15 @@ struct Octets : Maps {
 
   // `pixel` may be kOutside or past the batch, which also reads as 0.
   AA_DEVICE void start_loading(Quad* to, const Cell& pixel, int channel) const {
-    const bool keep =
-        pixel.sample < batch && pixel.row != kOutside && pixel.col != kOutside && channel < channels;
-    const T* const from = keep ? at(pixel, channel) : static_cast<T*>(data);
+    const bool inside = pixel.sample < batch && pixel.row != kOutside && pixel.col != kOutside;
+    const bool keep = inside && channel < channels;
+    const T* from = keep ? at(pixel, channel) : static_cast<T*>(data);
     if (whole) return start_copy(to, from, keep);
+    const int count = keep ? int(channels) - channel : 0;
     Quad octet{};
     AA_EACH(v, 8) {
-      const uint32_t bits = keep && channel + v < channels ? from[v * channel_stride()].bits : 0;
-      octet.at[v / 2] |= bits << v % 2 * 16;
+      octet.at[v / 2] |= uint32_t(v < count ? from->bits : 0) << v % 2 * 16;
+      from += channel_stride();
     }
     write(to, octet);
   }
@@ -245,7 +251,6 @@ template <class Body>
 void with_type_and_width(const ConvParams& params, Body body) {
   require(params.groups == 1 && (params.dtype == DType::float16 || params.dtype == DType::bfloat16),
           Halving::kUnsupported);
-  require(params.x.batch <= kMaxInt / 2, Halving::kUnsupported);
   with_half_type(params.dtype, [&](auto type) {
     params.conv.rows.width == 1 ? body(type, Constant<1>{}) : body(type, Constant<3>{});
   });

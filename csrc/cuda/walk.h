@@ -6,18 +6,19 @@
 // 16 bytes at a time. A block stays within one sample, where offsets fit 32 bits.
 #pragma once
 
-#include "lanes.h"
+#include "general.h"
 
 namespace aa::gpu {
 
 constexpr int kWalkThreads = 256;
 
-inline bool has_small_samples(const Maps& x, const Maps& y) {
-  return greater(x.sample_size(), y.sample_size()) <= kMaxInt / 2;
+// Whether offsets within a sample, and the number of blocks, fit 32 bits.
+inline bool counts_fit(const Maps& x, const Maps& y) {
+  return greater(greater(x.sample_size(), y.sample_size()), x.batch) <= kMaxInt / 2;
 }
 
 inline bool can_walk(const Context& context, DType dtype, const Maps& x, const Maps& y) {
-  return context.tuning.walks && dtype != DType::float64 && has_small_samples(x, y);
+  return context.tuning.walks && dtype != DType::float64 && counts_fit(x, y);
 }
 
 // A plane is a channel, or in channels_last a range of channels. Its items are ordered by strip,
@@ -38,7 +39,8 @@ struct Walk {
     while (all_runs % per_plane) --per_plane;
     runs = per_plane;
     planes = all_runs / per_plane;
-    strips = ceil_div(steps, context.tuning.strip);
+    const Tuning& tuning = context.tuning;
+    strips = ceil_div(steps, maps.channels_last ? tuning.strip : tuning.planar_strip);
     strip = ceil_div(steps, strips.value);
   }
 
@@ -66,8 +68,9 @@ struct Walk {
   // About one item per thread; more only in a block that stages a single plane.
   template <class T>
   Grid spread(const Context& context, std::initializer_list<Maps> tensors, int other_bytes = 0) {
-    const int threads = context.tuning.threads;
-    const int limit = lesser(context.tuning.stage_kib * 1024, context.gpu.shared_bytes - other_bytes);
+    const Tuning& tuning = context.tuning;
+    const int threads = tensors.begin()->channels_last ? tuning.threads : tuning.planar_threads;
+    const int limit = lesser(tuning.stage_kib * 1024, context.gpu.shared_bytes - other_bytes);
     share_out(ceil_div(planes, greater(threads / items_per_plane(), 1)), 1);
     if (!stage<T>(tensors, limit))
       share_out(plane_groups.value, ceil_div(items_per_plane(), threads));
@@ -98,7 +101,12 @@ struct View {
     return {data + item.plane * plane_stride + item.offset, 0, row_stride, col_stride};
   }
 
-  AA_DEVICE T* at(int row, int col) const { return data + (row * row_stride + col * col_stride); }
+  // An unsigned offset in bytes takes the fewest instructions.
+  AA_DEVICE T* at(int row, int col) const {
+    constexpr uint32_t kSize = sizeof(T);
+    const uint32_t offset = row * (row_stride * kSize) + col * (col_stride * kSize);
+    return reinterpret_cast<T*>(reinterpret_cast<char*>(data) + offset);
+  }
 };
 
 // One block's part of a walk. The order of calls is `input` and `output`, `finish_loading`,
@@ -185,8 +193,8 @@ class Share {
 };
 
 // A sample's phase at a period of 2.
-AA_DEVICE int parity(const int64_t* phases, int64_t sample, int axis) {
-  return phases ? int(phases[2 * sample + axis] & 1) : 0;
+AA_DEVICE Phase parity(const int64_t* phases, int64_t sample) {
+  return phases ? Phase{int(phases[2 * sample] & 1), int(phases[2 * sample + 1] & 1)} : Phase{};
 }
 
 }  // namespace aa::gpu

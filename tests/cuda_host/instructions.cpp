@@ -1,4 +1,6 @@
 // The emulated instructions that involve other threads or finish later.
+#pragma GCC optimize("O3")  // Most of the tests' time goes into the matrix products.
+
 #include "../../csrc/cuda/hardware.h"
 
 namespace aa::gpu {
@@ -73,7 +75,8 @@ void warp_multiply(float* sums, const Quad& a, uint32_t b0, uint32_t b1) {
   for (int i = 0; i < 4; ++i) {
     const int row = lane() / 4 + i / 2 * 8, col = lane() % 4 * 2 + i % 2;
     for (int k = 0; k < 16; ++k) {
-      const uint32_t left = of_lane<Fragments>(lanes, row % 8 * 4 + k % 8 / 2).a.at[k / 8 * 2 + row / 8];
+      const Quad& rows = of_lane<Fragments>(lanes, row % 8 * 4 + k % 8 / 2).a;
+      const uint32_t left = rows.at[k / 8 * 2 + row / 8];
       const uint32_t right = of_lane<Fragments>(lanes, col * 4 + k % 8 / 2).b[k / 8];
       sums[i] += widen(T{half_of(left, k % 2)}) * widen(T{half_of(right, k % 2)});
     }
@@ -86,7 +89,8 @@ template <class T>
 void warpgroup_multiply(float (&sums)[128], uint64_t a, uint64_t b) {
   background().products.push_back([&sums, a, b] {
     float left[2][16], right[16];
-    for (int i = 0; i < 2; ++i) read_row<T>(a, thread_index() % 128 / 32 * 16 + lane() / 4 + 8 * i, left[i]);
+    const int row = thread_index() % 128 / 32 * 16 + lane() / 4;
+    for (int i = 0; i < 2; ++i) read_row<T>(a, row + 8 * i, left[i]);
     for (int piece = 0; piece < 32; ++piece)
       for (int j = 0; j < 2; ++j) {
         read_row<T>(b, piece * 8 + lane() % 4 * 2 + j, right);
