@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._geometry import Blur, Conv, Pair, Pool, Taps, Widths, check_mode
+from ._geometry import NO_BLUR, Blur, Conv, Pair, Pool, Taps, Widths, check_mode
 from ._memo import memoize
 
 Ints = int | Sequence[int]
@@ -197,6 +197,18 @@ def polyphase_conv(weight: Tensor, stride: Ints, groups: int, mode: str) -> Conv
 def check_placement(placement: str) -> None:
     if placement not in PLACEMENTS:
         raise ValueError(f"placement must be one of {PLACEMENTS}, got {placement!r}")
+
+
+@memoize
+def placed(placement: str, taps: Sequence[float], mode: str, conv: Conv) -> tuple[Blur, Conv, Blur]:
+    """The inner blur, the convolution and the outer blur; one of them has the stride of `conv`."""
+    unstrided = blur(taps, 1, None, mode)
+    if placement == "before":
+        return unstrided, conv, NO_BLUR
+    strided, conv = unstrided._replace(stride=conv.stride), conv._replace(stride=(1, 1))
+    if placement == "erf":
+        return strided, conv, NO_BLUR
+    return unstrided if placement == "both" else NO_BLUR, conv, strided
 
 
 def unpooled_size(y: Tensor, stride: Pair, output_size: Ints | None) -> Pair:

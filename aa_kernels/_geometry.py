@@ -86,6 +86,23 @@ def subsampling(stride: Pair, mode: str) -> Blur:
     return Blur((1.0,), (1.0,), stride, (0, 0, 0, 0), mode)
 
 
+NO_BLUR = subsampling((1, 1), "zeros")
+
+
+def border(index: int, size: int, mode: int) -> int | None:
+    """`index` folded into range, or None if it falls in zero padding."""
+    if mode == CIRCULAR:
+        return index % size
+    if mode == REFLECT:
+        return size - 1 - abs(index % max(2 * size - 2, 1) - (size - 1))
+    clamped = min(max(index, 0), size - 1)
+    return clamped if mode == REPLICATE or clamped == index else None
+
+
+def identity_window(height: int, width: int) -> Window:
+    return blur_window(NO_BLUR, height, width)
+
+
 @memoize
 def blur_window(blur: Blur, height: int, width: int) -> Window:
     for taps in (blur.row_taps, blur.col_taps):

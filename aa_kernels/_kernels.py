@@ -21,6 +21,23 @@ class ConvProblem(NamedTuple):
     has_phase: bool  # The phase belongs to `conv`.
     blur: Window
     conv: Window  # slides over the output of `blur`
+    outer: Window | None = None  # a second blur, over the output of `conv`
+
+    @property
+    def input_shape(self) -> tuple[int, int, int, int]:
+        return self.batch, self.in_channels, self.blur.rows.size, self.blur.cols.size
+
+    @property
+    def output_shape(self) -> tuple[int, int, int, int]:
+        last = self.outer or self.conv
+        return self.batch, self.out_channels, last.rows.out, last.cols.out
+
+    @property
+    def products(self) -> int:
+        """The multiply-adds of the convolution, taken literally."""
+        rows, cols = self.conv.rows, self.conv.cols
+        per_output = self.in_channels // self.groups * rows.width * cols.width
+        return self.batch * self.out_channels * rows.out * cols.out * per_output
 
 
 class Kernels(ABC):
@@ -35,6 +52,8 @@ class Kernels(ABC):
 
     device_type: str
     description: str  # for `python -m aa_kernels info`
+    takes_outer_blur = False  # Otherwise the convolution kernels only see problems without one.
+    products_per_launch = 10**9  # the multiply-adds that take as long as calling one op
 
     @abstractmethod
     def blur(

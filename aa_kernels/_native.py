@@ -27,7 +27,9 @@ def _filter(window: Window) -> tuple[tuple[int, ...], tuple[float, ...]]:
 
 
 def _conv(problem: ConvProblem) -> tuple[Any, ...]:
-    return problem.channels_last, *_filter(problem.blur), _numbers(problem.conv), problem.groups
+    inner, conv = _filter(problem.blur), _numbers(problem.conv)
+    outer = _filter(problem.outer) if problem.outer else ((), ())
+    return problem.channels_last, *inner, conv, problem.groups, *outer
 
 
 class NativeKernels(Kernels):

@@ -11,7 +11,7 @@ from . import _ops as ops
 from ._arguments import Ints
 from ._backends import requested_backend
 from ._fx import record
-from ._geometry import check_mode
+from ._geometry import NO_BLUR, check_mode
 from ._layout import is_channels_last
 from ._plain import pad
 from ._volumes import blur_volumes
@@ -128,18 +128,8 @@ def blur_conv2d(
     parse.check_placement(placement)
     mode = check_mode(blur_padding_mode, "blur_padding_mode")
     maps, weight, bias = parse.autocast(parse.batch(x), weight, bias)
-    backend = requested_backend()
-    if placement == "before":
-        blur = parse.blur(taps, 1, None, mode)
-        y = ops.blur_conv(maps, weight, bias, None, None, blur, conv, backend)
-        return parse.unbatch(y, x)
-    strided, conv = parse.blur(taps, stride, None, mode), conv._replace(stride=(1, 1))
-    if placement == "erf":
-        y = ops.blur_conv(maps, weight, bias, None, None, strided, conv, backend)
-    else:
-        blur = parse.polyphase_blur(taps if placement == "both" else None, 1, mode)
-        y = ops.blur_conv(maps, weight, bias, None, None, blur, conv, backend)
-        y = ops.blur(y, None, strided, backend)
+    steps = parse.placed(placement, taps, mode, conv)
+    y = ops.blur_conv(maps, weight, bias, None, None, *steps, requested_backend())
     return parse.unbatch(y, x)
 
 
@@ -244,7 +234,7 @@ def polyphase_conv2d(
     else:
         chosen = parse.batch_phase(phase, x)
     blur = parse.polyphase_blur(taps, 1, padding_mode)
-    y = ops.blur_conv(maps, weight, bias, exponent, chosen, blur, conv, backend)
+    y = ops.blur_conv(maps, weight, bias, exponent, chosen, blur, conv, NO_BLUR, backend)
     if phase is not None:
         chosen = parse.wrap_phase(chosen, conv.stride)
     return parse.unbatch(y, x), parse.unbatch(chosen, x)

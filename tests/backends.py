@@ -28,3 +28,5 @@ class Backend:
     def force_route(self, route, monkeypatch):
         fuses = self.kernels.can_fuse if route == "fused" else lambda *_: False
         monkeypatch.setattr(self.kernels, "fuses", fuses)
+        cost = 10**18 if route == "unfused" else -(10**18)
+        monkeypatch.setattr(self.kernels, "products_per_launch", cost)

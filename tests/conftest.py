@@ -27,8 +27,9 @@ def backend(request):
     return Backend(request.param)
 
 
-@pytest.fixture(params=["fused", "unfused"])
+@pytest.fixture(params=["fused", "unfused", "pieces"])
 def route(request, backend, monkeypatch):
-    """Forces convolutions through the one-pass kernels where they exist, or past them."""
+    """Forces convolutions through the one-pass kernels where they exist, or past them, with an
+    outer blur either computed as defined or moved ahead of the convolution in pieces."""
     backend.force_route(request.param, monkeypatch)
     return request.param

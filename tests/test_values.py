@@ -28,6 +28,8 @@ def test_op(case, backend, dtype, layout):
 @each_dtype
 @pytest.mark.parametrize("case", [case for case in CASES if case.is_conv], ids=str)
 def test_convolution(case, backend, route, dtype, layout):
-    if route == "unfused" and backend.interpreted and dtype != torch.float32:
+    if route == "pieces" and case.options.get("placement") not in ("after", "both"):
+        pytest.skip("only an outer blur splits into pieces")
+    if route != "fused" and backend.interpreted and dtype != torch.float32:
         pytest.skip("the route is shared by all backends, and the interpreter is slow")
     check(case, backend, dtype, layout)

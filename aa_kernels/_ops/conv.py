@@ -1,5 +1,5 @@
-"""A blur followed by a convolution, and its two adjoints. The three are closed under
-differentiation, and none keeps the blurred map."""
+"""A convolution between two blurs, and its two adjoints. The three are closed under
+differentiation, and none keeps an intermediate map."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,11 +9,11 @@ from torch import Tensor
 
 from .. import _checks as check
 from .. import _plain as plain
-from .._geometry import Blur, Conv, Pair, blur_window, subsampling
+from .._geometry import NO_BLUR, Blur, Conv, Pair, blur_window, subsampling
 from .._kernels import ConvProblem, Kernels
-from .._layout import dense, empty_maps, is_channels_last, sum_dtype
+from .._layout import empty_maps, is_channels_last
 from .._memo import memoize
-from . import conv_unfused as unfused
+from . import conv_routes as routes
 from .blur import blur as blur_op
 from .blur import contiguous, geometry_of
 from .power import signed_pow_backward
@@ -23,7 +23,7 @@ from .primitive import Gradients, Primitive, adjoint
 class BlurConv(Primitive):
     signature = (
         "blur_conv(Tensor x, Tensor weight, Tensor? bias, Tensor? exponent, Tensor? phase,"
-        " Blur blur, Conv conv) -> Tensor"
+        " Blur blur, Conv conv, Blur outer) -> Tensor"
     )
 
     def run(
@@ -36,25 +36,19 @@ class BlurConv(Primitive):
         phase: Tensor | None,
         blur: Blur,
         conv: Conv,
+        outer: Blur,
     ) -> Tensor:
         shape = check.maps("x", x)
         check.conv_parameters(x, weight, bias)
         check.phase(phase, x)
         channels_last = is_channels_last(x)
-        problem = _problem(shape, weight.shape, channels_last, phase is not None, blur, conv)
-        out_shape = _output_shape(problem)
+        problem = _problem(shape, weight.shape, channels_last, phase is not None, blur, conv, outer)
         if exponent is not None:
-            check.exponent(exponent, x, out_shape)
+            check.exponent(exponent, x, problem.output_shape)
         if not (kernels and problem.batch):
-            return empty_maps(x, out_shape, channels_last)
-        x, bias, phase = dense(x, channels_last), contiguous(bias), contiguous(phase)
-        if not kernels.fuses("forward", problem, x):
-            return unfused.forward(kernels, x, weight, bias, exponent, phase, problem)
-        if exponent is not None:
-            exponent = exponent.to(x.device, sum_dtype(x.dtype)).expand(out_shape)
-        out = empty_maps(x, out_shape, channels_last)
-        kernels.blur_conv(x, _dense_weight(weight), bias, exponent, phase, out, problem)
-        return out
+            return empty_maps(x, problem.output_shape, channels_last)
+        bias, phase = contiguous(bias), contiguous(phase)
+        return routes.forward(kernels, x, weight, bias, exponent, phase, problem)
 
     def plain(
         self,
@@ -65,13 +59,16 @@ class BlurConv(Primitive):
         phase: Tensor | None,
         blur: Blur,
         conv: Conv,
+        outer: Blur,
     ) -> Tensor:
         y = plain.convolve(plain.blur(x, blur), weight, bias, conv, phase)
+        if outer != NO_BLUR:
+            y = plain.blur(y, outer)
         return plain.like(y if exponent is None else plain.signed_pow(y, exponent), x)
 
     def backward(self, ctx: Any, grad: Tensor) -> Gradients:
         x, weight, bias, exponent, phase = ctx.saved_tensors
-        _, conv, backend = ctx.options
+        _, conv, outer, backend = ctx.options
         grad_x = grad_weight = grad_bias = grad_exponent = None
         if exponent is not None:
             # The output cannot give its base back at every exponent, so compute that again.
@@ -83,20 +80,20 @@ class BlurConv(Primitive):
         if ctx.needs[1]:
             grad_weight = blur_conv_weight_grad(grad, x, phase, *geometry_of(weight), *ctx.options)
         if ctx.needs[2]:
-            if phase is not None and conv.mode == "zeros":
-                grad = grad * _inside_map(x, weight, phase, *ctx.options)
+            if outer != NO_BLUR or (phase is not None and conv.mode == "zeros"):
+                grad = grad * _bias_gain(x, weight, phase, *ctx.options)
             grad_bias = grad.sum((0, 2, 3))
         return grad_x, grad_weight, grad_bias, grad_exponent
 
     def save(self, ctx: Any, output: Tensor, *args: Any) -> None:
-        x, weight, bias, exponent, phase, _, _ = args
+        x, weight, bias, exponent, phase, *_ = args
         ctx.save_for_backward(x, weight, None if exponent is None else bias, exponent, phase)
 
 
 class BlurConvInputGrad(Primitive):
     signature = (
         "blur_conv_input_grad(Tensor grad, Tensor weight, Tensor? phase, SymInt[] size,"
-        " bool channels_last, Blur blur, Conv conv) -> Tensor"
+        " bool channels_last, Blur blur, Conv conv, Blur outer) -> Tensor"
     )
 
     def run(
@@ -109,21 +106,17 @@ class BlurConvInputGrad(Primitive):
         channels_last: bool,
         blur: Blur,
         conv: Conv,
+        outer: Blur,
     ) -> Tensor:
         check.maps("grad", grad)
         check.conv_parameters(grad, weight, None)
         check.phase(phase, grad)
         shape = _input_shape(grad, weight, size, conv)
-        problem = _problem(shape, weight.shape, channels_last, phase is not None, blur, conv)
-        check.matches("grad", grad, weight, _output_shape(problem))
+        problem = _problem(shape, weight.shape, channels_last, phase is not None, blur, conv, outer)
+        check.matches("grad", grad, weight, problem.output_shape)
         if not (kernels and problem.batch):
             return empty_maps(grad, shape, channels_last)
-        grad, phase = dense(grad, channels_last), contiguous(phase)
-        if not kernels.fuses("input_grad", problem, grad):
-            return unfused.input_grad(kernels, grad, weight, phase, problem)
-        out = empty_maps(grad, shape, channels_last)
-        kernels.blur_conv_input_grad(grad, _dense_weight(weight), phase, out, problem)
-        return out
+        return routes.input_grad(kernels, grad, weight, contiguous(phase), problem)
 
     def plain(
         self,
@@ -134,10 +127,11 @@ class BlurConvInputGrad(Primitive):
         channels_last: bool,
         blur: Blur,
         conv: Conv,
+        outer: Blur,
     ) -> Tensor:
         zeros = grad.new_zeros(_input_shape(grad, weight, size, conv))
         gradient = adjoint(
-            lambda x: blur_conv.plain(x, weight, None, None, phase, blur, conv), zeros, grad
+            lambda x: blur_conv.plain(x, weight, None, None, phase, blur, conv, outer), zeros, grad
         )
         return plain.with_layout(gradient, channels_last)
 
@@ -155,7 +149,7 @@ class BlurConvInputGrad(Primitive):
 class BlurConvWeightGrad(Primitive):
     signature = (
         "blur_conv_weight_grad(Tensor grad, Tensor x, Tensor? phase, SymInt[] kernel_size,"
-        " bool channels_last, Blur blur, Conv conv) -> Tensor"
+        " bool channels_last, Blur blur, Conv conv, Blur outer) -> Tensor"
     )
 
     def run(
@@ -168,22 +162,19 @@ class BlurConvWeightGrad(Primitive):
         weight_channels_last: bool,
         blur: Blur,
         conv: Conv,
+        outer: Blur,
     ) -> Tensor:
         check.maps("grad", grad)
         shape = check.maps("x", x)
         check.phase(phase, x)
         channels_last = is_channels_last(x)
         weight_shape = _weight_shape(grad, x, kernel_size, conv)
-        problem = _problem(shape, weight_shape, channels_last, phase is not None, blur, conv)
-        check.matches("grad", grad, x, _output_shape(problem))
+        problem = _problem(shape, weight_shape, channels_last, phase is not None, blur, conv, outer)
+        check.matches("grad", grad, x, problem.output_shape)
         out = empty_maps(x, weight_shape, weight_channels_last)
         if not (kernels and problem.batch):
             return out.zero_()
-        grad, x, phase = dense(grad, channels_last), dense(x, channels_last), contiguous(phase)
-        if not kernels.fuses("weight_grad", problem, x):
-            return unfused.weight_grad(kernels, grad, x, phase, out, problem)
-        kernels.blur_conv_weight_grad(grad, x, phase, out, problem)
-        return out
+        return routes.weight_grad(kernels, grad, x, contiguous(phase), out, problem)
 
     def plain(
         self,
@@ -194,10 +185,13 @@ class BlurConvWeightGrad(Primitive):
         channels_last: bool,
         blur: Blur,
         conv: Conv,
+        outer: Blur,
     ) -> Tensor:
         zeros = x.new_zeros(_weight_shape(grad, x, kernel_size, conv))
         gradient = adjoint(
-            lambda weight: blur_conv.plain(x, weight, None, None, phase, blur, conv), zeros, grad
+            lambda weight: blur_conv.plain(x, weight, None, None, phase, blur, conv, outer),
+            zeros,
+            grad,
         )
         return plain.with_layout(gradient, channels_last)
 
@@ -220,17 +214,25 @@ def _problem(
     has_phase: bool,
     blur: Blur,
     conv: Conv,
+    outer: Blur,
 ) -> ConvProblem:
     batch, channels, height, width = shape
     first = blur_window(blur, height, width)
     second = check.conv_shapes((batch, channels, *first.output_size), weight_shape, conv)
+    third = None if outer == NO_BLUR else blur_window(outer, *second.output_size)
+    if has_phase and third:
+        raise ValueError(f"phase cannot be combined with an outer blur, got {outer}")
     return ConvProblem(
-        batch, channels, weight_shape[0], conv.groups, channels_last, has_phase, first, second
+        batch,
+        channels,
+        weight_shape[0],
+        conv.groups,
+        channels_last,
+        has_phase,
+        first,
+        second,
+        third,
     )
-
-
-def _output_shape(problem: ConvProblem) -> tuple[int, ...]:
-    return problem.batch, problem.out_channels, problem.conv.rows.out, problem.conv.cols.out
 
 
 def _input_shape(grad: Tensor, weight: Tensor, size: Pair, conv: Conv) -> tuple[int, ...]:
@@ -241,19 +243,25 @@ def _weight_shape(grad: Tensor, x: Tensor, kernel_size: Pair, conv: Conv) -> tup
     return grad.shape[1], x.shape[1] // max(conv.groups, 1), *kernel_size
 
 
-def _dense_weight(weight: Tensor) -> Tensor:
-    return weight if weight.is_contiguous() else dense(weight, True)
-
-
-def _inside_map(
-    x: Tensor, weight: Tensor, phase: Tensor, blur: Blur, conv: Conv, backend: str
+def _bias_gain(
+    x: Tensor,
+    weight: Tensor,
+    phase: Tensor | None,
+    blur: Blur,
+    conv: Conv,
+    outer: Blur,
+    backend: str,
 ) -> Tensor:
-    """1 at the outputs that lie inside the stride-1 result, and 0 at those in its zero padding."""
-    window = _problem(x.shape, weight.shape, False, True, blur, conv).conv
-    shape = (x.shape[0], 1, window.rows.extent, window.cols.extent)
+    """How much of the bias reaches each output, past a phase's zero padding or the outer blur."""
+    window = _problem(x.shape, weight.shape, False, False, blur, conv, outer).conv
+    if phase is None:
+        shape, last_step = (1, 1, *window.output_size), outer
+    else:
+        shape = (x.shape[0], 1, window.rows.extent, window.cols.extent)
+        last_step = subsampling(conv.stride, conv.mode)
     ones = torch.ones(shape, dtype=x.dtype, device=x.device)
-    inside: Tensor = blur_op(ones, phase, subsampling(conv.stride, "zeros"), backend)
-    return inside
+    gain: Tensor = blur_op(ones, phase, last_step, backend)
+    return gain
 
 
 blur_conv = BlurConv()

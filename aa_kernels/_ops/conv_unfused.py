@@ -13,7 +13,6 @@ from .._geometry import CIRCULAR, ZEROS, Axis, Pair, Window
 from .._kernels import ConvProblem, Kernels
 from .._layout import dense, empty_maps
 from .._memo import memoize
-from .power import apply_power
 
 
 class _Step(NamedTuple):
@@ -33,24 +32,20 @@ def forward(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None,
-    exponent: Tensor | None,
     phase: Tensor | None,
     problem: ConvProblem,
 ) -> Tensor:
     route = _route(problem)
-    blurred = _apply(kernels, route.before, x, phase, problem)
+    blurred = apply(kernels, route.before, x, phase, problem)
     y = torch.convolution(blurred, weight, bias, *_conv_options(route, problem))
-    y = _apply(kernels, route.after, _canonical(y, x, problem.channels_last), phase, problem)
-    if exponent is not None:
-        apply_power(kernels, y, exponent, y, False)
-    return y
+    return apply(kernels, route.after, _canonical(y, x, problem.channels_last), phase, problem)
 
 
 def input_grad(
     kernels: Kernels, grad: Tensor, weight: Tensor, phase: Tensor | None, problem: ConvProblem
 ) -> Tensor:
     route = _route(problem)
-    grad = _apply_transposes(kernels, route.after, grad, phase, problem)
+    grad = apply_transposes(kernels, route.after, grad, phase, problem)
     blur = problem.blur
     size = route.before[-1].window.output_size if route.before else (blur.rows.size, blur.cols.size)
     # Only the shape and layout of the input matter to its gradient.
@@ -58,7 +53,7 @@ def input_grad(
     gradient = _conv_backward(grad, unread, weight, route, problem, 0)
     del unread
     gradient = _canonical(gradient, grad, problem.channels_last)
-    return _apply_transposes(kernels, route.before, gradient, phase, problem)
+    return apply_transposes(kernels, route.before, gradient, phase, problem)
 
 
 def weight_grad(
@@ -71,16 +66,24 @@ def weight_grad(
 ) -> Tensor:
     """Returns the gradient with the strides of `out`, which it may use."""
     route = _route(problem)
-    grad = _apply_transposes(kernels, route.after, grad, phase, problem)
-    blurred = _apply(kernels, route.before, x, phase, problem)
+    grad = apply_transposes(kernels, route.after, grad, phase, problem)
+    blurred = apply(kernels, route.before, x, phase, problem)
     gradient = _conv_backward(grad, blurred, out, route, problem, 1)
     return gradient if gradient.stride() == out.stride() else out.copy_(gradient)
+
+
+def inner_blur(problem: ConvProblem) -> tuple[_Step, ...]:
+    return () if _is_identity(problem.blur) else (_Step(problem.blur, False),)
+
+
+def outer_blur(problem: ConvProblem) -> tuple[_Step, ...]:
+    return () if problem.outer is None else (_Step(problem.outer, False),)
 
 
 @memoize
 def _route(problem: ConvProblem) -> _Route:
     blur, conv = problem.blur, problem.conv
-    after: tuple[_Step, ...] = ()
+    after = outer_blur(problem)
     shifts = problem.has_phase
     if shifts and conv.mode != CIRCULAR and any(a.extent % a.stride for a in conv[:2]):
         # The last output folds back onto another phase, which no strided convolution can do.
@@ -97,7 +100,7 @@ def _route(problem: ConvProblem) -> _Route:
                 for b, c in zip(blur[:2], axes, strict=True)
             )
             return _Route((_Step(blur._replace(rows=rows, cols=cols), shifts),), (1, 1), (0, 0), ())
-    first = () if _is_identity(blur) else (_Step(blur, False),)
+    first = inner_blur(problem)
     if not shifts and all(_pads_natively(axis, conv.mode) for axis in axes):
         return _Route(first, stride, padding, after)
     pad = _copy(_pad(conv.rows, shifts), _pad(conv.cols, shifts), conv.mode)
@@ -112,8 +115,8 @@ def _route(problem: ConvProblem) -> _Route:
 
 
 def _is_identity(blur: Window) -> bool:
-    unit_taps = blur.row_taps == blur.col_taps == (1.0,)
-    return unit_taps and all(a.out == a.size == a.extent for a in (blur.rows, blur.cols))
+    keeps_all = all(a.out == a.size and a.pad == 0 and a.stride == 1 for a in blur[:2])
+    return keeps_all and blur.row_taps == blur.col_taps == (1.0,)
 
 
 def _pads_natively(axis: Axis, mode: int) -> bool:
@@ -156,7 +159,7 @@ def _canonical(y: Tensor, like: Tensor, channels_last: bool) -> Tensor:
     return dense(y.to(like.dtype), channels_last)
 
 
-def _apply(
+def apply(
     kernels: Kernels,
     steps: tuple[_Step, ...],
     x: Tensor,
@@ -170,7 +173,7 @@ def _apply(
     return x
 
 
-def _apply_transposes(
+def apply_transposes(
     kernels: Kernels,
     steps: tuple[_Step, ...],
     grad: Tensor,

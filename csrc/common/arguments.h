@@ -69,6 +69,18 @@ inline bool is_dense(const Tensor& tensor) {
   return count > 0;
 }
 
+// Whether a 4-D tensor is dense in the given layout, and not empty.
+inline bool has_layout(const Tensor& tensor, bool channels_last) {
+  constexpr int kInnermostFirst[2][4] = {{3, 2, 1, 0}, {1, 3, 2, 0}};
+  const auto sizes = tensor.sizes(), strides = tensor.strides();
+  int64_t filled = 1;
+  for (int dim : kInnermostFirst[channels_last]) {
+    if (sizes[dim] != 1 && (sizes[dim] == 0 || strides[dim] != filled)) return false;
+    filled *= sizes[dim];
+  }
+  return true;
+}
+
 // Reads tensors that must share the dtype and device of the first.
 class Operands {
  public:
@@ -101,8 +113,9 @@ class Operands {
   }
 
   Strided weight(const Tensor& tensor, const Ints& shape) const {
-    AA_REQUIRE(is_dense(tensor));
-    return strided(tensor, shape, type_);
+    const Strided weight = strided(tensor, shape, type_);
+    AA_REQUIRE(has_layout(tensor, false) || has_layout(tensor, true));
+    return weight;
   }
 
   Strided exponent(const OptionalTensor& tensor, const Maps& y) const {
@@ -134,14 +147,9 @@ class Operands {
   }
 
   Maps maps(const Tensor& tensor, bool channels_last, int height, int width) const {
-    const auto sizes = tensor.sizes(), strides = tensor.strides();
+    const auto sizes = tensor.sizes();
     AA_REQUIRE(sizes.size() == 4 && sizes[2] == height && sizes[3] == width);
-    constexpr int kInnermostFirst[2][4] = {{3, 2, 1, 0}, {1, 3, 2, 0}};
-    int64_t filled = 1;
-    for (int dim : kInnermostFirst[channels_last]) {
-      AA_REQUIRE(sizes[dim] == 1 || (sizes[dim] > 1 && strides[dim] == filled));
-      filled *= sizes[dim];
-    }
+    AA_REQUIRE(has_layout(tensor, channels_last));
     return {data(tensor, type_), sizes[0], sizes[1], height, width, channels_last};
   }
 
@@ -171,8 +179,9 @@ inline PolyphaseParams polyphase_params(const Tensor& x, const OptionalTensor& y
     AA_REQUIRE(axis.period == axis.stride && axis.extent == axis.size &&
                int64_t(axis.out) * axis.stride >= axis.extent);
   const Operands read(x);
-  PolyphaseParams params{read.dtype(), read.inputs(x, channels_last, filter), {}, nullptr, filter,
-                         p == 1 ? Norm::one : p == 2 ? Norm::two : Norm::max};
+  PolyphaseParams params{read.dtype(), read.inputs(x, channels_last, filter),
+                         {},           nullptr,
+                         filter,       p == 1 ? Norm::one : p == 2 ? Norm::two : Norm::max};
   params.phase = read.phase(phase, params.x.batch);
   if (y) {
     params.y = read.outputs(*y, channels_last, filter);
@@ -189,8 +198,12 @@ inline MaxBlurParams max_blur_params(const Tensor& x, const Tensor& y, const Opt
                axis.out == axis.size + 2 * axis.pad - axis.width + 1 && axis.extent == axis.out);
   require_chained(pool, filter);
   const Operands read(x);
-  MaxBlurParams params{read.dtype(), read.inputs(x, channels_last, pool),
-                       read.outputs(y, channels_last, filter), nullptr, pool, filter};
+  MaxBlurParams params{read.dtype(),
+                       read.inputs(x, channels_last, pool),
+                       read.outputs(y, channels_last, filter),
+                       nullptr,
+                       pool,
+                       filter};
   require_same_planes(params.x, params.y);
   if (grad_x) {
     const Maps gradient = read.inputs(*grad_x, channels_last, pool);
@@ -205,23 +218,48 @@ inline PowerParams power_params(const Tensor& x, const Tensor& y, const Tensor& 
   const Operands read(x);
   const int64_t total = x.numel(), count = exponent.numel();
   AA_REQUIRE(count > 0 && inner > 0 && total % count == 0 && total / count % inner == 0);
-  return {read.dtype(), read.block(x, total), read.block(y, total), read.sums(exponent, count),
-          nullptr, nullptr, total / count / inner, count, inner, residual};
+  return {read.dtype(),
+          read.block(x, total),
+          read.block(y, total),
+          read.sums(exponent, count),
+          nullptr,
+          nullptr,
+          total / count / inner,
+          count,
+          inner,
+          residual};
 }
 
 inline ConvParams conv_params(const Tensor& x, const Tensor& y, const Tensor& weight,
                               const OptionalTensor& phase, bool channels_last, const Filter& filter,
-                              const Window& conv, int64_t groups) {
+                              const Window& conv, int64_t groups, const Ints& outer_window,
+                              const Doubles& outer_taps) {
   require_chained(filter, conv);
+  const bool has_outer = !outer_window.empty();
+  const Filter outer = has_outer ? parse_filter(outer_window, outer_taps) : Filter{};
+  if (has_outer) {
+    AA_REQUIRE(x.is_cpu() && !phase);
+    require_chained(conv, outer);
+  }
   for (const Axis& axis : {conv.rows, conv.cols})
     AA_REQUIRE(axis.period == axis.stride && int64_t(axis.out) * axis.stride >= axis.extent);
   const Operands read(x);
-  const Maps in = read.inputs(x, channels_last, filter), out = read.outputs(y, channels_last, conv);
+  const Maps in = read.inputs(x, channels_last, filter);
+  const Maps out = read.outputs(y, channels_last, has_outer ? outer : conv);
   AA_REQUIRE(in.batch == out.batch);
   AA_REQUIRE(groups > 0 && in.channels % groups == 0 && out.channels % groups == 0);
   const Ints shape{out.channels, in.channels / groups, conv.rows.width, conv.cols.width};
-  return {read.dtype(), in, out, read.weight(weight, shape), nullptr, {},
-          read.phase(phase, in.batch), filter, conv, groups};
+  return {read.dtype(),
+          in,
+          out,
+          read.weight(weight, shape),
+          nullptr,
+          {},
+          read.phase(phase, in.batch),
+          filter,
+          conv,
+          groups,
+          outer};
 }
 
 }  // namespace aa

@@ -83,13 +83,14 @@ struct ConvParams {
   DType dtype;
   Maps x;
   Maps y;
-  Strided weight;    // [y.channels, x.channels / groups, conv.rows.width, conv.cols.width]
+  Strided weight;    // [y.channels, x.channels / groups, conv.rows.width, conv.cols.width], dense
   const void* bias;  // or null
   Strided exponent;  // shaped as y, typed as in PowerParams; or null data
   const int64_t* phase;  // of `conv`, or null
   Filter filter;
   Window conv;
   int64_t groups;
+  Filter outer;  // a second blur, after the bias, if it has taps; CPU only
 };
 
 }  // namespace aa

@@ -13,8 +13,10 @@ struct SignedPower {
   V exponent;
   V log;  // log2 |x|, and 0 at x == 0
 
-  AA_INLINE SignedPower(V base, V power)
-      : x(base), exponent(power), log(Math::log2(base == 0 ? V{} + 1 : Math::abs(base))) {}
+  AA_INLINE SignedPower(V base, V power) : SignedPower(base, power, log_of(base)) {}
+  AA_INLINE SignedPower(V base, V power, V base_log) : x(base), exponent(power), log(base_log) {}
+
+  static AA_INLINE V log_of(V base) { return Math::log2(base == 0 ? V{} + 1 : Math::abs(base)); }
 
   AA_INLINE V value() const {
     // An infinite x to the power 0 is 1, which 0 * inf would lose; a NaN x must stay NaN.

@@ -74,9 +74,10 @@ struct Operators {
 
   static void blur_conv(Tensor x, Tensor weight, OptionalTensor bias, OptionalTensor exponent,
                         OptionalTensor phase, Tensor out, bool channels_last, Ints window,
-                        Doubles taps, Ints conv, int64_t groups) {
-    ConvParams params = conv_params(x, out, weight, phase, channels_last,
-                                    parse_filter(window, taps), parse_window(conv), groups);
+                        Doubles taps, Ints conv, int64_t groups, Ints outer, Doubles outer_taps) {
+    ConvParams params =
+        conv_params(x, out, weight, phase, channels_last, parse_filter(window, taps),
+                    parse_window(conv), groups, outer, outer_taps);
     if (bias) params.bias = Operands(x).block(*bias, params.y.channels);
     params.exponent = Operands(x).exponent(exponent, params.y);
     Device::launch(kernel::Conv{}, params, x);
@@ -84,37 +85,38 @@ struct Operators {
 
   static void blur_conv_input_grad(Tensor grad, Tensor weight, OptionalTensor phase, Tensor out,
                                    bool channels_last, Ints window, Doubles taps, Ints conv,
-                                   int64_t groups) {
-    const auto params = conv_params(out, grad, weight, phase, channels_last,
-                                    parse_filter(window, taps), parse_window(conv), groups);
+                                   int64_t groups, Ints outer, Doubles outer_taps) {
+    const auto params =
+        conv_params(out, grad, weight, phase, channels_last, parse_filter(window, taps),
+                    parse_window(conv), groups, outer, outer_taps);
     Device::launch(kernel::ConvInputGrad{}, params, grad);
   }
 
   static void blur_conv_weight_grad(Tensor grad, Tensor x, OptionalTensor phase, Tensor out,
                                     bool channels_last, Ints window, Doubles taps, Ints conv,
-                                    int64_t groups) {
+                                    int64_t groups, Ints outer, Doubles outer_taps) {
     const auto params = conv_params(x, grad, out, phase, channels_last, parse_filter(window, taps),
-                                    parse_window(conv), groups);
+                                    parse_window(conv), groups, outer, outer_taps);
     Device::launch(kernel::ConvWeightGrad{}, params, x);
   }
 };
 
 #define AA_FILTER "bool channels_last, int[] window, float[] taps"
 #define AA_POOL_FILTER "bool channels_last, int[] pool, int[] window, float[] taps"
-#define AA_CONV AA_FILTER ", int[] conv, int groups"
-#define AA_FOR_EACH_OPERATOR(DO)                                                               \
-  DO(blur, "Tensor x, Tensor? phase, Tensor(a!) out, " AA_FILTER)                              \
-  DO(blur_transpose, "Tensor grad, Tensor? phase, Tensor(a!) out, " AA_FILTER)                 \
-  DO(polyphase_pool, "Tensor x, Tensor(a!) phase, Tensor(b!)? out, " AA_FILTER ", float p")    \
-  DO(max_blur, "Tensor x, Tensor(a!) out, " AA_POOL_FILTER)                                    \
-  DO(max_blur_backward, "Tensor grad, Tensor x, Tensor(a!) out, " AA_POOL_FILTER)              \
-  DO(signed_pow, "Tensor x, Tensor exponent, Tensor(a!) out, int inner, bool residual")        \
-  DO(signed_pow_backward,                                                                      \
-     "Tensor grad, Tensor x, Tensor exponent, Tensor(a!) grad_x, Tensor(b!) grad_exponent, "   \
-     "int inner, bool residual")                                                               \
-  DO(blur_conv,                                                                                \
-     "Tensor x, Tensor weight, Tensor? bias, Tensor? exponent, Tensor? phase, "                \
-     "Tensor(a!) out, " AA_CONV)                                                               \
+#define AA_CONV AA_FILTER ", int[] conv, int groups, int[] outer, float[] outer_taps"
+#define AA_FOR_EACH_OPERATOR(DO)                                                                  \
+  DO(blur, "Tensor x, Tensor? phase, Tensor(a!) out, " AA_FILTER)                                 \
+  DO(blur_transpose, "Tensor grad, Tensor? phase, Tensor(a!) out, " AA_FILTER)                    \
+  DO(polyphase_pool, "Tensor x, Tensor(a!) phase, Tensor(b!)? out, " AA_FILTER ", float p")       \
+  DO(max_blur, "Tensor x, Tensor(a!) out, " AA_POOL_FILTER)                                       \
+  DO(max_blur_backward, "Tensor grad, Tensor x, Tensor(a!) out, " AA_POOL_FILTER)                 \
+  DO(signed_pow, "Tensor x, Tensor exponent, Tensor(a!) out, int inner, bool residual")           \
+  DO(signed_pow_backward,                                                                         \
+     "Tensor grad, Tensor x, Tensor exponent, Tensor(a!) grad_x, Tensor(b!) grad_exponent, "      \
+     "int inner, bool residual")                                                                  \
+  DO(blur_conv,                                                                                   \
+     "Tensor x, Tensor weight, Tensor? bias, Tensor? exponent, Tensor? phase, "                   \
+     "Tensor(a!) out, " AA_CONV)                                                                  \
   DO(blur_conv_input_grad, "Tensor grad, Tensor weight, Tensor? phase, Tensor(a!) out, " AA_CONV) \
   DO(blur_conv_weight_grad, "Tensor grad, Tensor x, Tensor? phase, Tensor(a!) out, " AA_CONV)
 

@@ -2,18 +2,29 @@
 #pragma once
 
 #include "resample.h"
+#include "subsample.h"
 #include "tiling.h"
 
 namespace aa::cpu {
 
 template <class T>
 class BlurTasks {
+  static constexpr int64_t kLeastTileValues = 4096, kMostTileBytes = 128 << 10;
+
  public:
   BlurTasks(const BlurParams& params, bool transpose)
-      : from_(arrange(transpose ? params.y : params.x, params)),
+      : transpose_(transpose),
+        shuffles_(!params.x.channels_last && halves_columns(params.filter)),
+        from_(arrange(transpose ? params.y : params.x, params)),
         to_(arrange(transpose ? params.x : params.y, params)),
         phases_(params.phase, params.filter),
-        tiling_(Tiling(to_, kLanes<T>).share_among_threads()) {
+        tiling_(to_, round_up(ceil_div(kLeastTileValues, std::max(from_.area(), to_.area())),
+                              kLanes<T>)) {
+    const int64_t bytes = tiling_.group * std::max(from_.area(), to_.area()) * sizeof(T);
+    tiling_.limit_rows(
+        std::max<int64_t>(kMostTileBytes * to_.height / bytes, to_.channels_last ? 2 : 8),
+        to_.channels_last ? 2 : 4);
+    tiling_.share_among_threads();
     const auto oriented = [&](Table table) { return transpose ? table.transposed() : table; };
     for (int phase = 0; phase < phases_.row_count(); ++phase)
       rows_.push_back(oriented(row_table(params.filter, phase)));
@@ -21,16 +32,21 @@ class BlurTasks {
       cols_.push_back(oriented(col_table(params.filter, phase)));
   }
 
+  struct Scratch {
+    Resampler<Sum<T>> resample;
+    Buffer<T> planes;
+  };
+
   void run_all() const {
     tiling_.run(from_.area() > to_.area() ? from_ : to_, [&](int64_t begin, int64_t end) {
-      Resampler<Sum<T>> resample;
-      run(begin, end, resample);
+      Scratch scratch;
+      run(begin, end, scratch, true);
     });
   }
 
-  // Only with phases, since samples without them may be merged.
-  void run_sample(int64_t sample, Resampler<Sum<T>>& resample) const {
-    run(sample * tiling_.per_sample(), (sample + 1) * tiling_.per_sample(), resample);
+  // For a sample that is in cache. Only with phases, since samples without them may be merged.
+  void run_sample(int64_t sample, Scratch& scratch) const {
+    run(sample * tiling_.per_sample(), (sample + 1) * tiling_.per_sample(), scratch, false);
   }
 
  private:
@@ -38,15 +54,47 @@ class BlurTasks {
     return params.phase ? maps : merge_planar_samples(maps);
   }
 
-  void run(int64_t begin, int64_t end, Resampler<Sum<T>>& resample) const {
+  void run(int64_t begin, int64_t end, Scratch& scratch, bool prefetches) const {
+    const bool streams_planes = shuffles_ && outgrows_cache<T>(to_);
+    const bool streams = streams_pixels<T>(to_);
     for (int64_t task = begin; task < end; ++task) {
       const Tile tile = tiling_[task];
-      resample(tile.of<T>(from_), tile.of<T>(to_).from_row(tile.begin),
-               rows_[phases_.row(tile.sample)], tile.begin, tile.end,
-               cols_[phases_.col(tile.sample)]);
+      if (prefetches && !shuffles_ && task + 1 < end) {
+        const Tile next = tiling_[task + 1];
+        const auto [low, high] =
+            rows_[phases_.row(next.sample)].fresh_columns(next.begin, next.end);
+        scratch.resample.ahead = {{next.of<T>(from_), low, high}, {}};
+        if (!to_.channels_last)
+          scratch.resample.ahead.output = {next.of<T>(to_), next.begin, next.end};
+      }
+      View<T> to = tile.of<T>(to_).from_row(tile.begin);
+      if (!streams_planes) {
+        to.streams = streams;
+        apply(tile, to, scratch);
+        continue;
+      }
+      const int rows = tile.end - tile.begin;
+      const View<T> staged = scratch_like(to, scratch.planes, rows, to.width);
+      apply(tile, staged, scratch);
+      const int64_t runs = whole_planes(to, rows) ? 1 : to.channels;
+      for (int64_t run = 0; run < runs; ++run)
+        stream_run(staged.slice(run, 1).data, to.slice(run, 1).data,
+                   to.channels / runs * staged.channel_stride * sizeof(T));
     }
+    finish_streaming();
   }
 
+  void apply(const Tile& tile, const View<T>& to, Scratch& scratch) const {
+    const View<T> from = tile.of<T>(from_);
+    const Table& rows = rows_[phases_.row(tile.sample)];
+    const int phase = phases_.col(tile.sample);
+    if (!shuffles_) scratch.resample(from, to, rows, tile.begin, tile.end, cols_[phase]);
+    else if (transpose_) double_columns(from, to, rows, tile.begin, tile.end, phase);
+    else halve_columns(from, to, rows, tile.begin, tile.end, phase);
+  }
+
+  bool transpose_;
+  bool shuffles_;
   Maps from_;
   Maps to_;
   Phases phases_;

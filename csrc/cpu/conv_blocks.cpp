@@ -1,27 +1,45 @@
 #include "conv_blocks.h"
 
-#include <cstdlib>
+#include <climits>
 
 namespace aa::cpu {
-int64_t knob(const char* name, int64_t fallback) {
-  const char* value = std::getenv(name);
-  return value ? std::atoll(value) : fallback;
-}
 namespace {
 
-// Winograd's transforms cost the same at any depth, and must be repaid by the products saved.
-bool winograd_pays(const ConvParams& p) {
+// The transforms of the maps must be repaid by enough channels, and those of the weights by enough
+// pixels. The limits are the measured points at which the two plans break even.
+bool winograd_pays(const ConvParams& p, Pass pass) {
   const int64_t inputs = p.x.channels / p.groups, outputs = p.y.channels / p.groups;
-  return std::min(inputs, outputs) >= knob("WMIN", 16) && inputs * outputs >= knob("WPROD", 2048);
+  return std::min(inputs, outputs) >= 16 && inputs * outputs > 2048 &&
+         p.y.batch * p.y.area() >= (pass == Pass::weight_grad ? 1024 : 384);
 }
 
-AxisPlan plan(const ConvParams& params, const Patches& patches, bool transpose) {
-  const bool winograd = winograd_pays(params) && has_winograd_plan(patches.axis);
-  const AxisPlan forward = winograd ? winograd_plan(patches) : direct_plan(patches);
+AxisPlan plan(const ConvParams& params, const Patches& patches, Pass pass) {
+  const bool transpose = pass == Pass::input_grad;
+  const bool merge_sums = transpose || params.x.channels / params.groups <= 128;
+  const AxisPlan forward = winograd_pays(params, pass) && has_winograd_plan(patches.axis)
+                               ? winograd_plan(patches, merge_sums)
+                               : direct_plan(patches);
   return transpose ? forward.transposed() : forward;
 }
 
 AxisPlan whole(const AxisPlan& plan) { return plan.excerpt(0, plan.outputs()); }
+
+// The row at or soon after `row` whose two sides share the fewest sums: the edge of a tile.
+int cheapest_cut(const Table& scatter, int row) {
+  constexpr int kLook = 3, kChoices = 8;
+  int best = scatter.size(), fewest = INT_MAX;
+  for (int cut = row; cut < row + kChoices && fewest > 0; ++cut) {
+    if (cut >= scatter.size()) return scatter.size();
+    int last_before = -1, first_after = INT_MAX;
+    for (int at = std::max(cut - kLook, 0); at < std::min(cut + kLook, scatter.size()); ++at)
+      for (const Term& term : scatter[at])
+        at < cut ? last_before = std::max(last_before, term.index)
+                 : first_after = std::min(first_after, term.index);
+    const int shared = last_before < first_after ? 0 : last_before - first_after + 1;
+    if (shared < fewest) best = cut, fewest = shared;
+  }
+  return best;
+}
 
 }  // namespace
 
@@ -41,28 +59,35 @@ ClassifiedPlan::ClassifiedPlan(AxisPlan plan)
   }
 }
 
-Blocks::Blocks(const ConvParams& params, bool transpose, int64_t depth, int value_bytes,
-               int64_t workers)
+Blocks::Blocks(const ConvParams& params, Pass pass, int64_t depth, int value_bytes, int64_t workers)
     : phases_(params.phase, params.conv),
-      cols_(whole(plan(params, col_patches(params), transpose))),
+      cols_(whole(plan(params, col_patches(params), pass))),
       batch_(params.x.batch) {
-  const AxisPlan rows = plan(params, row_patches(params), transpose);
+  const AxisPlan rows = plan(params, row_patches(params), pass);
   const int height = rows.outputs();
-  // Many classes need a large block to give each enough rows; few are better off in the L2 cache.
-  const bool many_classes = winograd_pays(params) && cols_.classes.size() > 3;
-  const int64_t most_bytes = many_classes ? knob("WBYTES", 8 << 20) : knob("DBYTES", 256 << 10);
-  const int64_t least_sums = many_classes ? 0 : knob("DSUMS", 96) * cols_.classes.size() * cols_.classes.size();
-  const int64_t most_sums = knob("WSUMS", 4096);
+  const double inputs = std::max(double(rows.inputs()) * cols_.inputs(), 1.0);
   const double sums = std::max(double(rows.products.size()) * cols_.sums(), 1.0);
-  const double bytes = std::max(double(rows.inputs()) * cols_.inputs() * depth * value_bytes, 1.0);
-  const double samples = std::max(std::min(most_bytes / bytes, most_sums / sums), least_sums / sums);
+  const double bytes = inputs * depth * value_bytes;
+  double samples;  // per block; a fraction cuts each sample into bands
+  if (winograd_pays(params, pass) && cols_.kinds.size() > params.conv.cols.width) {
+    // Winograd has many classes, and only a block sized for the L3 cache gives each enough rows.
+    samples = std::min((8 << 20) / bytes, 4096 / inputs);
+  } else {
+    // Sized for the L2 cache, but with rows enough to repay loading each chunk's weights.
+    const double classes = double(cols_.classes.size()) * cols_.classes.size();
+    const double least_rows = depth >= 256 || pass == Pass::weight_grad ? 384 : 192;
+    samples =
+        std::max((256 << 10) / bytes, std::min(least_rows * classes / sums, (8 << 20) / bytes));
+  }
   samples_ = even_part(ceil_div(batch_, workers), int64_t(samples + 0.25));
   int64_t bands = samples < 0.75 ? int64_t(1 / samples + 0.75) : 1;
   if (batch_ < workers) bands = round_up(bands, ceil_div(workers, batch_));
-  const int unit = many_classes || transpose ? kWinogradTile * (transpose ? params.conv.rows.stride : 1) : 1;
-  band_height_ = int(round_up(ceil_div(height, bands), unit));
-  for (int row = 0; row < height; row += band_height_)
-    bands_.emplace_back(rows.excerpt(row, std::min(row + band_height_, height)));
+  for (int band = 1, begin = 0; begin < height; ++band) {
+    const int end =
+        cheapest_cut(rows.scatters[0], std::max<int>(int64_t(band) * height / bands, begin + 1));
+    bands_.push_back({ClassifiedPlan(rows.excerpt(begin, end)), begin});
+    begin = end;
+  }
 }
 
 }  // namespace aa::cpu

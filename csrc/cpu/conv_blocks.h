@@ -3,7 +3,7 @@
 #pragma once
 
 #include "conv_plan.h"
-#include "gemm.h"
+#include "panels.h"
 #include "resample.h"
 
 namespace aa::cpu {
@@ -33,10 +33,12 @@ struct Block {
   const ClassifiedPlan& rows;
 };
 
+enum class Pass { forward, input_grad, weight_grad };
+
 class Blocks {
  public:
   // `depth` gathered channels of `value_bytes` each must fit; the count divides among `workers`.
-  Blocks(const ConvParams& params, bool transpose, int64_t depth, int value_bytes, int64_t workers);
+  Blocks(const ConvParams& params, Pass pass, int64_t depth, int value_bytes, int64_t workers);
 
   const ClassifiedPlan& cols() const { return cols_; }
   const Phases& phases() const { return phases_; }
@@ -44,7 +46,26 @@ class Blocks {
 
   Block operator[](int64_t index) const {
     const int64_t band = index % bands_.size(), sample = index / bands_.size() * samples_;
-    return {index, sample, std::min(samples_, batch_ - sample), int(band) * band_height_, bands_[band]};
+    return {index, sample, std::min(samples_, batch_ - sample), bands_[band].first_row,
+            bands_[band].rows};
+  }
+
+  // The input of the block after `block` and the output of `block`, paced over its products.
+  template <class T>
+  Lookahead lookahead(const Block& block, const Maps& from, const Maps& to, int64_t steps) const {
+    Lookahead ahead;
+    ahead.output = rows_of<T>(to, block, block.first_row, block.first_row + block.rows.outputs());
+    if (block.index + 1 < count()) {
+      const Block next = (*this)[block.index + 1];
+      const Table& gather = next.rows.gather(phases_.row(next.sample));
+      if (gather.size() > 0) {
+        std::vector<int> used;
+        gather.collect_columns(used);
+        if (!used.empty()) ahead.input = rows_of<T>(from, next, used.front(), used.back() + 1);
+      }
+    }
+    ahead.pace(steps);
+    return ahead;
   }
 
   // Calls `body(row class, column class)`, after listing where that class's sums and their first
@@ -73,10 +94,21 @@ class Blocks {
   }
 
  private:
+  template <class T>
+  static Prefetcher rows_of(const Maps& maps, const Block& block, int begin, int end) {
+    View<T> view = sample_view<T>(maps, block.sample);
+    if (view.planar) view.channels *= block.samples;
+    else end += int(block.samples - 1) * maps.height;
+    return {view, begin, end};
+  }
+
   Phases phases_;
   ClassifiedPlan cols_;
-  std::vector<ClassifiedPlan> bands_;
-  int band_height_;
+  struct Band {
+    ClassifiedPlan rows;
+    int first_row;
+  };
+  std::vector<Band> bands_;
   int64_t batch_;
   int64_t samples_;  // per block
 };
@@ -89,17 +121,19 @@ class GatheredInputs {
  public:
   const View<R>& gather(const Maps& from, const Blocks& blocks, const Block& block,
                         const Chunk& chunk, Resampler<R>& resample) {
-    if (block.index == block_ && chunk.input == input_ && chunk.inputs == view_.channels) return view_;
+    if (block.index == block_ && chunk.input == input_ && chunk.inputs == view_.channels)
+      return view_;
     block_ = block.index, input_ = chunk.input;
     const int height = block.rows.inputs();
     // An odd number of cache lines per pixel spreads the rows of a tile over the cache's sets.
-    const int64_t line = 64 / sizeof(R), stride = round_up(chunk.inputs, line) | line;
-    view_ = interleaved_scratch(buffer_, block.samples * height, blocks.cols().inputs(), chunk.inputs, stride);
+    const int64_t line = kLine / sizeof(R), stride = round_up(chunk.inputs, line) | line;
+    view_ = interleaved_scratch(buffer_, block.samples * height, blocks.cols().inputs(),
+                                chunk.inputs, stride);
     for (int64_t at = 0; at < block.samples; ++at) {
       const int64_t sample = block.sample + at;
-      resample(sample_view<T>(from, sample).slice(chunk.input, chunk.inputs), view_.from_row(at * height),
-               block.rows.gather(blocks.phases().row(sample)), 0, height,
-               blocks.cols().gather(blocks.phases().col(sample)));
+      resample(sample_view<T>(from, sample).slice(chunk.input, chunk.inputs),
+               view_.from_row(at * height), block.rows.gather(blocks.phases().row(sample)), 0,
+               height, blocks.cols().gather(blocks.phases().col(sample)));
     }
     return view_;
   }

@@ -2,29 +2,31 @@
 // Each block is gathered into cache, multiplied class by class, and scattered to the output.
 #include "conv_blocks.h"
 #include "conv_epilogue.h"
+#include "conv_weights.h"
 #include "kernels.h"
 
 namespace aa::cpu {
 namespace {
 
-// One product of a class: its inputs' offset, and its weights for the chunk's first panel.
+// One product of a class: its weights, and the offset of its inputs.
 template <class R>
 struct Factor {
+  PanelWeights<R> weights;
   int64_t offset;
-  const R* weights;
-  int64_t panel_stride;
 };
 
 // Holds one thread's scratch for the matrix products.
 template <class R>
 class Multiplier {
  public:
-  Multiplier(const PanelLayout<R>& layout, const R* packed) : layout_(layout), packed_(packed) {}
+  Lookahead ahead;
 
-  View<R> operator()(const Blocks& blocks, const Block& block, const Chunk& chunk,
-                     const View<R>& inputs) {
-    const View<R> sums = interleaved_scratch(sums_, block.samples * block.rows.sums(),
-                                             blocks.cols().sums(), chunk.outputs, layout_.sum_stride());
+  explicit Multiplier(const PanelLayout<R>& layout) : layout_(layout) {}
+
+  template <class T>
+  void operator()(const Blocks& blocks, const Block& block, const Chunk& chunk,
+                  const KindWeights<T>& weights, const View<R>& inputs, const View<R>& sums) {
+    const R* const taps = weights.taps(chunk, packed_);
     blocks.for_each_class(
         block, inputs.pixel_stride, sums.pixel_stride, input_offsets_, sum_offsets_,
         [&](const SumClass& down, const SumClass& across) {
@@ -33,8 +35,9 @@ class Multiplier {
           factors_.clear();
           for (const Product& row : down.products) {
             for (const Product& col : across.products) {
-              factors_.push_back(combine(chunk, block.rows.kinds[row.kind], blocks.cols().kinds[col.kind], spare));
-              factors_.back().offset = row.index * inputs.row_stride() + col.index * inputs.pixel_stride;
+              factors_.push_back(
+                  {weights.get(row.kind, col.kind, chunk, taps, spare),
+                   row.index * inputs.row_stride() + col.index * inputs.pixel_stride});
               spare += size;
             }
           }
@@ -42,53 +45,40 @@ class Multiplier {
             multiply<vectors>(chunk, inputs.data, sums.data);
           });
         });
-    return sums;
   }
 
  private:
-  // Transforms the weights as they are needed: all kinds together would not stay in cache.
-  Factor<R> combine(const Chunk& chunk, Span<Term> rows, Span<Term> cols, R* spare) const {
-    const R* const first = packed_ + chunk.first_panel * layout_.panel_size();
-    if (rows.size() == 1 && cols.size() == 1 && rows[0].wide * cols[0].wide == 1)
-      return {0, first + layout_.tap_offset(rows[0].index, cols[0].index), layout_.panel_size()};
-    for (int64_t panel = 0; panel < chunk.panels; ++panel) {
-      const R* const taps = first + panel * layout_.panel_size();
-      weighted_sum(spare + panel * layout_.tap_size(), layout_.tap_size(), [&](auto&& visit) AA_LAMBDA {
-        for (const Term& row : rows)
-          for (const Term& col : cols)
-            visit(taps + layout_.tap_offset(row.index, col.index), row.weight<R>() * col.weight<R>());
-      });
-    }
-    return {0, spare, layout_.tap_size()};
-  }
-
   template <int Vectors>
-  __attribute__((noinline)) void multiply(const Chunk& chunk, const R* inputs, R* sums) const {
+  __attribute__((noinline)) void multiply(const Chunk& chunk, const R* inputs, R* sums) {
     const int64_t count = input_offsets_.size(), depth = layout_.depth();
     for (int64_t first = 0; first < count; first += kTileRows) {
       int64_t members[kTileRows];  // A ragged tile repeats its last row.
-      AA_UNROLL for (int row = 0; row < kTileRows; ++row) members[row] = std::min(first + row, count - 1);
+      AA_UNROLL
+      for (int row = 0; row < kTileRows; ++row) members[row] = std::min(first + row, count - 1);
       // In rising order, so that each panel overwrites the spare lanes of the one before.
       for (int64_t index = 0; index < chunk.panels; ++index) {
         const Panel& panel = layout_.panel(chunk.first_panel + index);
         const R* rows[kTileRows];
-        AA_UNROLL for (int row = 0; row < kTileRows; ++row)
+        AA_UNROLL
+        for (int row = 0; row < kTileRows; ++row)
           rows[row] = inputs + input_offsets_[members[row]] + (panel.input - chunk.input);
+        ahead.step();
         RegisterTile<R, Vectors> tile;
         for (const Factor<R>& factor : factors_)
-          tile.multiply(rows, factor.weights + index * factor.panel_stride, depth,
+          tile.multiply(rows, factor.weights.first + index * factor.weights.stride, depth,
                         [offset = factor.offset](int64_t k) { return offset + k; });
-        AA_UNROLL for (int row = 0; row < kTileRows; ++row) {
+        AA_UNROLL
+        for (int row = 0; row < kTileRows; ++row) {
           R* const to = sums + sum_offsets_[members[row]] + (panel.output - chunk.output);
-          AA_UNROLL for (int v = 0; v < Vectors; ++v) store(to + v * kLanes<R>, tile.sums[row][v]);
+          AA_UNROLL
+          for (int v = 0; v < Vectors; ++v) store(to + v * kLanes<R>, tile.sums[row][v]);
         }
       }
     }
   }
 
   const PanelLayout<R>& layout_;
-  const R* packed_;
-  Buffer<R> sums_, combined_;
+  Buffer<R> packed_, combined_;
   std::vector<Factor<R>> factors_;
   std::vector<int64_t> input_offsets_, sum_offsets_;
 };
@@ -99,28 +89,47 @@ void convolve(const ConvParams& params, bool transpose) {
   constexpr int kRowsTogether = 4;
   const Maps &from = transpose ? params.y : params.x, &to = transpose ? params.x : params.y;
   const PanelLayout<R> layout(params, transpose);
-  const Buffer<R> packed(layout.size());
-  layout.template for_each_vector<T>([&](int64_t at, const T* weight, int64_t step, int64_t count) {
-    store(packed.data() + at, load_strided(weight, step, count));
-  });
   const int64_t chunks = layout.chunks().size(), threads = thread_count();
   // Threads can also share a block, at the price of each gathering it.
   const int64_t workers = from.batch >= threads ? threads : ceil_div(threads, chunks);
-  const Blocks blocks(params, transpose, layout.chunks()[0].inputs, sizeof(R), workers);
+  const Blocks blocks(params, transpose ? Pass::input_grad : Pass::forward,
+                      layout.chunks()[0].inputs, sizeof(R), workers);
   const ClassifiedPlan& cols = blocks.cols();
+  const KindWeights<T> weights(layout, blocks);
   const Epilogue<T> epilogue(params, to);
+  // Only an input gradient is large enough to gain from bypassing the cache.
+  const bool streams = transpose && !cols.in_place && streams_pixels<T>(to) &&
+                       layout.has_whole_panels() &&
+                       layout.chunks()[0].outputs * sizeof(T) % kLine == 0;
   const int64_t tasks = blocks.count() * chunks;
   const int64_t cost = params.y.batch * params.y.sample_size() / tasks * (1 + layout.depth() / 8);
   parallel_for(tasks, cost, [&](int64_t begin, int64_t end) {
     Resampler<R> resample;
     GatheredInputs<T> inputs;
-    Multiplier<R> multiply(layout, packed.data());
-    Buffer<R> buffer;
+    Multiplier<R> multiply(layout);
+    Buffer<R> sum_buffer, buffer;
     for (int64_t task = begin; task < end; ++task) {
       const Block block = blocks[task / chunks];
       const Chunk& chunk = layout.chunks()[task % chunks];
-      const View<R> all = multiply(blocks, block, chunk, inputs.gather(from, blocks, block, chunk, resample));
+      if (task % chunks == 0) {
+        const int64_t tiles = block.samples * block.rows.sums() * cols.sums() / kTileRows;
+        multiply.ahead = blocks.lookahead<T>(block, from, to, tiles * layout.panels());
+        if (streams) multiply.ahead.output = {};
+      }
+      const View<R>& gathered = inputs.gather(from, blocks, block, chunk, resample);
       const int height = block.rows.outputs();
+      if constexpr (std::is_same_v<T, R>) {
+        if (block.rows.in_place && cols.in_place && epilogue.only_copies() && to.channels_last &&
+            layout.has_whole_panels()) {
+          const View<R> target =
+              sample_view<R>(to, block.sample).slice(chunk.output, chunk.outputs);
+          multiply(blocks, block, chunk, weights, gathered, target.from_row(block.first_row));
+          continue;
+        }
+      }
+      const View<R> all = interleaved_scratch(sum_buffer, block.samples * block.rows.sums(),
+                                              cols.sums(), chunk.outputs, layout.sum_stride());
+      multiply(blocks, block, chunk, weights, gathered, all);
       for (int64_t sample = block.sample; sample < block.sample + block.samples; ++sample) {
         const View<R> sums = all.from_row((sample - block.sample) * block.rows.sums());
         const Table& down = block.rows.scatter(blocks.phases().row(sample));
@@ -128,7 +137,8 @@ void convolve(const ConvParams& params, bool transpose) {
         if (block.rows.in_place && cols.in_place) {
           epilogue(sums, sample, chunk.output, block.first_row, height);
         } else if (epilogue.only_copies()) {
-          const View<T> target = sample_view<T>(to, sample).slice(chunk.output, chunk.outputs);
+          View<T> target = sample_view<T>(to, sample).slice(chunk.output, chunk.outputs);
+          target.streams = streams;
           resample(sums, target.from_row(block.first_row), down, 0, height, across);
         } else {
           const View<R> rows = interleaved_scratch(buffer, kRowsTogether, to.width, chunk.outputs);
@@ -140,6 +150,7 @@ void convolve(const ConvParams& params, bool transpose) {
         }
       }
     }
+    finish_streaming();
   });
 }
 

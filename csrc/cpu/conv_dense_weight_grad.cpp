@@ -21,18 +21,21 @@ class Correlator {
  public:
   explicit Correlator(const PanelLayout<R>& layout) : layout_(layout) {}
 
+  Lookahead ahead;
+
   void operator()(const Blocks& blocks, const Block& block, const Chunk& chunk,
                   const View<R>& inputs, const View<R>& grads, R* totals) {
-    blocks.for_each_class(
-        block, inputs.pixel_stride, grads.pixel_stride, input_offsets_, grad_offsets_,
-        [&](const SumClass& down, const SumClass& across) {
-          list_rows(down, across, block.rows.kinds, blocks.cols().kinds, inputs);
-          const int64_t count = input_offsets_.size(), step = even_part(count, kMostMembers);
-          for (int64_t first = 0; first < count; first += step)
-            with_tile_vectors(layout_.vectors(), [&](auto vectors) {
-              correlate<vectors>(chunk, inputs.data, grads.data, first, std::min(step, count - first), totals);
-            });
-        });
+    blocks.for_each_class(block, inputs.pixel_stride, grads.pixel_stride, input_offsets_,
+                          grad_offsets_, [&](const SumClass& down, const SumClass& across) {
+                            list_rows(down, across, block.rows.kinds, blocks.cols().kinds, inputs);
+                            const int64_t count = input_offsets_.size(),
+                                          step = even_part(count, kMostMembers);
+                            for (int64_t first = 0; first < count; first += step)
+                              with_tile_vectors(layout_.vectors(), [&](auto vectors) {
+                                correlate<vectors>(chunk, inputs.data, grads.data, first,
+                                                   std::min(step, count - first), totals);
+                              });
+                          });
   }
 
  private:
@@ -65,7 +68,8 @@ class Correlator {
       for (int64_t index = 0; index < chunk.panels; ++index) {
         const R* const from = grads + grad_offsets_[first + member] +
                               (layout_.panel(chunk.first_panel + index).output - chunk.output);
-        AA_UNROLL for (int v = 0; v < Vectors; ++v)
+        AA_UNROLL
+        for (int v = 0; v < Vectors; ++v)
           store(packed + (index * count + member) * kWidth + v * L, load(from + v * L));
       }
     }
@@ -80,18 +84,28 @@ class Correlator {
         if (++next.channel == depth) next.channel = 0, ++next.product;
       }
       for (int64_t index = 0; index < chunk.panels; ++index) {
-        const R* const group = inputs + (layout_.panel(chunk.first_panel + index).input - chunk.input);
+        const R* const group =
+            inputs + (layout_.panel(chunk.first_panel + index).input - chunk.input);
         const R* rows[kTileRows];
-        AA_UNROLL for (int row = 0; row < kTileRows; ++row)
+        AA_UNROLL
+        for (int row = 0; row < kTileRows; ++row)
           rows[row] = group + tile_rows[std::min(row, used - 1)].offset;
+        ahead.step();
+        R* const panel = totals + index * layout_.panel_size();
+        for (int row = 0; row < used; ++row)
+          for (const Fold& fold : folds_[tile_rows[row].product])
+            for (int at = 0; at < kWidth; at += kLine / sizeof(R))
+              __builtin_prefetch(panel + fold.offset + tile_rows[row].channel * kWidth + at);
         RegisterTile<R, Vectors> tile;
-        tile.multiply(rows, packed + index * count * kWidth, count, [=](int64_t k) { return members[k]; });
-        R* const panel = totals + (chunk.first_panel + index) * layout_.panel_size();
-        AA_UNROLL for (int row = 0; row < kTileRows; ++row) {
+        tile.multiply(rows, packed + index * count * kWidth, count,
+                      [=](int64_t k) { return members[k]; });
+        AA_UNROLL
+        for (int row = 0; row < kTileRows; ++row) {
           if (row >= used) break;
           for (const Fold& fold : folds_[tile_rows[row].product]) {
             R* const to = panel + fold.offset + tile_rows[row].channel * kWidth;
-            AA_UNROLL for (int v = 0; v < Vectors; ++v)
+            AA_UNROLL
+            for (int v = 0; v < Vectors; ++v)
               store(to + v * L, load(to + v * L) + fold.coefficient * tile.sums[row][v]);
           }
         }
@@ -115,34 +129,50 @@ void weight_grad(const ConvParams& params) {
   // input outweighs those copies. The rest split the chunks, and gather the same blocks.
   const int64_t affordable = 2 * params.x.batch * params.x.sample_size() / layout.size();
   const int64_t wanted = std::clamp(affordable, ceil_div(threads, chunks), threads);
-  const Blocks blocks(params, false, layout.chunks()[0].inputs, sizeof(R), wanted);
+  const Blocks blocks(params, Pass::weight_grad, layout.chunks()[0].inputs, sizeof(R), wanted);
   const int64_t parts = std::min(wanted, blocks.count());
   const int64_t splits = std::min(threads / parts, chunks);
-  const Buffer<R> partial(parts * layout.size());
+  // With one block, a chunk is complete at once and goes from cache straight to the result.
+  const bool at_once = blocks.count() == 1;
+  const Buffer<R> partial(at_once ? 0 : parts * layout.size());
   const Table across = blocks.cols().scatter(0).transposed();
   const auto sum_share = [&](int64_t part, int64_t split) {
     Resampler<R> resample;
     GatheredInputs<T> inputs;
     Correlator<R> correlate(layout);
-    Buffer<R> buffer;
-    R* const totals = partial.data() + part * layout.size();
+    Buffer<R> buffer, own_totals;
     const Chunk* const first = &layout.chunks()[split * chunks / splits];
     const Chunk* const last = &layout.chunks()[(split + 1) * chunks / splits - 1];
-    std::fill(totals + first->first_panel * layout.panel_size(),
-              totals + (last->first_panel + last->panels) * layout.panel_size(), 0);
-    for (int64_t index = part * blocks.count() / parts; index < (part + 1) * blocks.count() / parts; ++index) {
+    const int64_t begin = part * blocks.count() / parts, end = (part + 1) * blocks.count() / parts;
+    for (int64_t index = begin; index < end; ++index) {
       const Block block = blocks[index];
+      const int64_t passes =
+          std::max<int64_t>(block.samples * block.rows.products.entries() *
+                                blocks.cols().products.entries() / kMostMembers,
+                            block.rows.kinds.size() * blocks.cols().kinds.size());
+      correlate.ahead =
+          blocks.lookahead<T>(block, params.x, params.y,
+                              passes * layout.depth() / kTileRows * layout.panels() / splits);
       const Table down = block.rows.scatter(0).transposed();
       for (const Chunk* chunk = first; chunk <= last; ++chunk) {
         const View<R>& gathered = inputs.gather(params.x, blocks, block, *chunk, resample);
-        const View<R> grads = interleaved_scratch(buffer, block.samples * down.size(), across.size(),
-                                                  chunk->outputs, layout.sum_stride());
+        const View<R> grads =
+            interleaved_scratch(buffer, block.samples * down.size(), across.size(), chunk->outputs,
+                                layout.sum_stride());
         for (int64_t at = 0; at < block.samples; ++at) {
           const View<T> grad = sample_view<T>(params.y, block.sample + at);
           resample(grad.slice(chunk->output, chunk->outputs).from_row(block.first_row),
                    grads.from_row(at * down.size()), down, 0, down.size(), across);
         }
+        const int64_t size = chunk->panels * layout.panel_size();
+        R* const totals = at_once ? own_totals.reserve(size)
+                                  : partial.data() + part * layout.size() +
+                                        chunk->first_panel * layout.panel_size();
+        if (index == begin) std::fill_n(totals, size, 0);
         correlate(blocks, block, *chunk, gathered, grads, totals);
+        if (at_once)
+          layout.template unpack<T>(chunk->first_panel, chunk->first_panel + chunk->panels, totals,
+                                    1);
       }
     }
   };
@@ -150,10 +180,9 @@ void weight_grad(const ConvParams& params) {
   parallel_for(parts * splits, cost / (parts * splits), [&](int64_t begin, int64_t end) {
     for (int64_t share = begin; share < end; ++share) sum_share(share / splits, share % splits);
   });
-  layout.template for_each_vector<T>([&](int64_t at, T* weight, int64_t step, int64_t count) {
-    Vec<R> sum = load(partial.data() + at);
-    for (int64_t part = 1; part < parts; ++part) sum += load(partial.data() + part * layout.size() + at);
-    store_strided(weight, step, count, sum);
+  if (at_once) return;
+  parallel_for(layout.panels(), parts * layout.panel_size(), [&](int64_t begin, int64_t end) {
+    layout.template unpack<T>(begin, end, partial.data() + begin * layout.panel_size(), parts);
   });
 }
 

@@ -1,8 +1,8 @@
 // The last step of a convolution: bias, signed power, and the write in the output's layout.
 #pragma once
 
+#include "conv_plan.h"
 #include "math.h"
-#include "table.h"
 #include "view.h"
 
 namespace aa::cpu {
@@ -15,9 +15,10 @@ class Epilogue {
  public:
   // For an input gradient, `params` holds neither bias nor exponent.
   Epilogue(const ConvParams& params, const Maps& out)
-      : out_(out), conv_(params.conv), phases_(params.phase, params.conv), exponent_(params.exponent) {
-    if (params.bias)
-      copy_run(static_cast<const T*>(params.bias), bias_.filled(out.channels, 0), out.channels);
+      : out_(out), phases_(params.phase, params.conv), exponent_(params.exponent) {
+    if (!params.bias) return;
+    copy_run(static_cast<const T*>(params.bias), bias_.filled(out.channels, 0), out.channels);
+    row_gains_ = row_gains(params), col_gains_ = col_gains(params);
   }
 
   bool only_copies() const { return !bias_.data() && !exponent_.data; }
@@ -35,14 +36,14 @@ class Epilogue {
 
  private:
   void add_bias(const View<R> sums, int64_t sample, int64_t channel, int row) const {
-    if (conv_.rows.position(row, phases_.row(sample), conv_.mode) == kOutside) return;
-    const int last = sums.width - 1;  // No other column can fall in the zero padding.
-    const int width = last + (conv_.cols.position(last, phases_.col(sample), conv_.mode) != kOutside);
+    const double row_gain = row_gains_[phases_.row(sample)][row];
+    const double* const col_gains = col_gains_[phases_.col(sample)].data();
     const R* const bias = bias_.data() + channel;
-    for (int col = 0; col < width; ++col) {
+    for (int col = 0; col < sums.width; ++col) {
+      const R gain = R(row_gain * col_gains[col]);
       R* const pixel = sums.data + col * sums.pixel_stride;
       for (int64_t at = 0; at < sums.channels; at += L)
-        store(pixel + at, load(pixel + at) + load(bias + at));
+        store(pixel + at, load(pixel + at) + gain * load(bias + at));
     }
   }
 
@@ -62,10 +63,10 @@ class Epilogue {
   }
 
   Maps out_;
-  Window conv_;
   Phases phases_;
   Strided exponent_;
   Buffer<R> bias_;
+  Gains row_gains_, col_gains_;
 };
 
 }  // namespace aa::cpu

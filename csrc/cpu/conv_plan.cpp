@@ -55,6 +55,38 @@ Patches make_patches(const Table& blur, const Axis& axis, Mode mode, int phases)
   return patches;
 }
 
+// A blur of the outputs is the same blur of each tap's patches.
+Patches blur_outputs(const Patches& patches, const Table& outer, int stride) {
+  Patches result{patches.axis, {Table(patches.by_phase[0].columns())}};
+  result.axis.out = outer.size(), result.axis.stride *= stride;
+  Terms terms;
+  for (int output = 0; output < outer.size(); ++output) {
+    for (int tap = 0; tap < patches.axis.width; ++tap) {
+      terms.clear();
+      for (const Term& blur : outer[output])
+        for (const Term& term : patches.at(0, blur.index, tap))
+          accumulate(terms, term.index, blur.wide * term.wide);
+      add_row(result.by_phase[0], terms);
+    }
+  }
+  return result;
+}
+
+Gains gains(const Axis& axis, Mode mode, int phases) {
+  Gains result(phases, std::vector<double>(axis.out));
+  for (int phase = 0; phase < phases; ++phase)
+    for (int output = 0; output < axis.out; ++output)
+      result[phase][output] = axis.position(output, phase, mode) != kOutside;
+  return result;
+}
+
+Gains gains(const Table& outer) {
+  Gains result(1, std::vector<double>(outer.size()));
+  for (int output = 0; output < outer.size(); ++output)
+    for (const Term& term : outer[output]) result[0][output] += term.wide;
+  return result;
+}
+
 // Whether two rows of the patches agree at every phase.
 bool same_patch(const Patches& patches, int first, int second) {
   return std::all_of(patches.by_phase.begin(), patches.by_phase.end(),
@@ -65,7 +97,8 @@ bool same_patch(const Patches& patches, int first, int second) {
 bool follows_on(const Patches& patches, int output) {
   const Axis& axis = patches.axis;
   for (int tap = 0; tap + axis.stride < axis.width; ++tap)
-    if (!same_patch(patches, output * axis.width + tap, (output - 1) * axis.width + tap + axis.stride))
+    if (!same_patch(patches, output * axis.width + tap,
+                    (output - 1) * axis.width + tap + axis.stride))
       return false;
   return true;
 }
@@ -99,8 +132,9 @@ std::vector<double> powers(int point, int count, int length) {
 
 class WinogradBuilder {
  public:
-  explicit WinogradBuilder(const Patches& patches)
+  WinogradBuilder(const Patches& patches, bool merges)
       : patches_(patches),
+        merges_(merges),
         axis_(patches.axis),
         gathers_(patches.by_phase.size(), Table(patches.by_phase[0].columns())),
         contributions_(axis_.out),
@@ -111,22 +145,35 @@ class WinogradBuilder {
       const int taps = (axis_.width - rest + axis_.stride - 1) / axis_.stride;
       const int count = outputs + taps - 1;
       for (int point = 0; point < count; ++point) {
-        if (taps == 1) add_product(first + point, 1, rest, {1}, {1}, {1});
-        else add_product(first, outputs, rest, sample_coefficients(point, count),
-                         powers(point, count, taps), powers(point, count, outputs));
+        if (taps == 1) {
+          add_product(first + point, 1, rest, {1}, {1}, {1});
+        } else {
+          add_product(first, outputs, rest, sample_coefficients(point, count),
+                      powers(point, count, taps), powers(point, count, outputs));
+        }
       }
     }
+    for (const Sum& sum : sums_) {
+      add_row(contributions_, sum.outputs);
+      for (const Product& product : sum.products) products_.add(product);
+      products_.end_row();
+    }
+    sums_.clear();
   }
 
   AxisPlan finish() {
-    Products products(int(product_kinds_.size()));
-    for (size_t at = 0; at < product_kinds_.size(); ++at)
-      products.add({int(at), product_kinds_[at]}), products.end_row();
-    return {std::move(gathers_), std::move(products), {contributions_.transposed()}, kinds_};
+    products_.set_columns(gathers_[0].size());
+    return {std::move(gathers_), std::move(products_), {contributions_.transposed()}, kinds_};
   }
 
  private:
   using Coefficients = std::vector<double>;
+
+  // Products that reach the same outputs alike, and so are added up before the scatter.
+  struct Sum {
+    Terms outputs;
+    std::vector<Product> products;
+  };
 
   void add_product(int first, int outputs, int rest, const Coefficients& of_samples,
                    const Coefficients& of_taps, const Coefficients& of_outputs) {
@@ -141,8 +188,12 @@ class WinogradBuilder {
       }
       add_row(gathers_[phase], terms_);
     }
-    product_kinds_.push_back(find_or_add_row(kinds_, nonzero(of_taps, rest, axis_.stride)));
-    add_row(contributions_, nonzero(of_outputs, first, 1));
+    const int kind = find_or_add_row(kinds_, nonzero(of_taps, rest, axis_.stride));
+    const Terms& reached = nonzero(of_outputs, first, 1);
+    auto sum = std::find_if(sums_.begin(), sums_.end(),
+                            [&](const Sum& other) { return same_terms(other.outputs, reached); });
+    if (sum == sums_.end() || !merges_) sum = sums_.insert(sums_.end(), {reached, {}});
+    sum->products.push_back({gathers_[0].size() - 1, kind});
   }
 
   const Terms& nonzero(const Coefficients& values, int first, int step) {
@@ -153,24 +204,42 @@ class WinogradBuilder {
   }
 
   const Patches& patches_;
+  bool merges_;
   const Axis& axis_;
   std::vector<Table> gathers_;
-  Table contributions_;  // of each product to the outputs
+  Table contributions_;  // of each sum to the outputs
   Table kinds_;
-  std::vector<int> product_kinds_;
+  Products products_;
+  std::vector<Sum> sums_;  // of the current tile
   Terms terms_;
 };
 
 }  // namespace
 
-Patches row_patches(const ConvParams& params) {
-  return make_patches(row_table(params.filter), params.conv.rows, params.conv.mode,
-                      Phases(params.phase, params.conv).row_count());
+Patches row_patches(const ConvParams& p) {
+  const int phases = Phases(p.phase, p.conv).row_count();
+  Patches inner = make_patches(row_table(p.filter), p.conv.rows, p.conv.mode, phases);
+  return p.outer.row_taps ? blur_outputs(inner, row_table(p.outer), p.outer.rows.stride) : inner;
 }
 
-Patches col_patches(const ConvParams& params) {
-  return make_patches(col_table(params.filter), params.conv.cols, params.conv.mode,
-                      Phases(params.phase, params.conv).col_count());
+Patches col_patches(const ConvParams& p) {
+  const int phases = Phases(p.phase, p.conv).col_count();
+  Patches inner = make_patches(col_table(p.filter), p.conv.cols, p.conv.mode, phases);
+  return p.outer.col_taps ? blur_outputs(inner, col_table(p.outer), p.outer.cols.stride) : inner;
+}
+
+int total_col_stride(const ConvParams& p) {
+  return p.filter.cols.stride * p.conv.cols.stride * (p.outer.col_taps ? p.outer.cols.stride : 1);
+}
+
+Gains row_gains(const ConvParams& p) {
+  if (p.outer.row_taps) return gains(row_table(p.outer));
+  return gains(p.conv.rows, p.conv.mode, Phases(p.phase, p.conv).row_count());
+}
+
+Gains col_gains(const ConvParams& p) {
+  if (p.outer.col_taps) return gains(col_table(p.outer));
+  return gains(p.conv.cols, p.conv.mode, Phases(p.phase, p.conv).col_count());
 }
 
 bool AxisPlan::scatters_in_place() const {
@@ -234,8 +303,8 @@ bool has_winograd_plan(const Axis& axis) {
   return axis.dilation == 1 && axis.width > axis.stride && axis.width <= 3 * axis.stride;
 }
 
-AxisPlan winograd_plan(const Patches& patches) {
-  WinogradBuilder builder(patches);
+AxisPlan winograd_plan(const Patches& patches, bool merge_sums) {
+  WinogradBuilder builder(patches, merge_sums);
   for (int first = 0, outputs; first < patches.axis.out; first += outputs) {
     const int most = std::min(kWinogradTile, patches.axis.out - first);
     for (outputs = 1; outputs < most && follows_on(patches, first + outputs);) ++outputs;

@@ -27,7 +27,7 @@ bool is_shifted(const A& a, const B& b, int shift) {
 
 // What each tap of the weight multiplies at each output, as a sum of input samples.
 struct Patches {
-  Axis axis;
+  Axis axis;                    // with the outputs and the stride that an outer blur leaves
   std::vector<Table> by_phase;  // row `output * axis.width + tap`
 
   Span<Term> at(int phase, int output, int tap) const {
@@ -37,6 +37,14 @@ struct Patches {
 
 Patches row_patches(const ConvParams& params);
 Patches col_patches(const ConvParams& params);
+
+// The stride of all steps together.
+int total_col_stride(const ConvParams& params);
+
+// How much of the bias reaches each output of an axis, by phase.
+using Gains = std::vector<std::vector<double>>;
+Gains row_gains(const ConvParams& params);
+Gains col_gains(const ConvParams& params);
 
 struct AxisPlan {
   std::vector<Table> gathers;  // one, or one per phase
@@ -62,7 +70,9 @@ AxisPlan direct_plan(const Patches& patches);
 // Winograd's minimal filtering to each. Three taps at stride 2 take 9 products per 4 outputs.
 constexpr int kWinogradTile = 4;
 bool has_winograd_plan(const Axis& axis);
-AxisPlan winograd_plan(const Patches& patches);
+// Merging the products that reach the same outputs shrinks the scatter, but each sum then needs
+// several kinds of weights in cache at once.
+AxisPlan winograd_plan(const Patches& patches, bool merge_sums);
 
 // Gathers nothing: the blur is folded into the kinds, with separate ones near the borders.
 struct FoldedPlan {

@@ -20,10 +20,10 @@ namespace {
 
 // The depthwise kernels fold the blur into the weights, which pays only while both are short.
 bool suits_depthwise(const ConvParams& p) {
-  constexpr int kMostFoldedTaps = 12;
+  constexpr int kMostFoldedTaps = 13;
   return p.groups == p.x.channels && p.groups == p.y.channels &&
-         p.filter.rows.width + p.conv.rows.width <= kMostFoldedTaps &&
-         p.filter.cols.width + p.conv.cols.width <= kMostFoldedTaps;
+         p.filter.rows.width + p.conv.rows.width + p.outer.rows.width <= kMostFoldedTaps &&
+         p.filter.cols.width + p.conv.cols.width + p.outer.cols.width <= kMostFoldedTaps;
 }
 
 struct Cpu {

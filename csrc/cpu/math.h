@@ -28,41 +28,65 @@ struct VectorMath {
   }
 
   static AA_INLINE V log2(V x) {
+    const Bits usual = (x >= Limits::min()) & (x <= Limits::max());
+    if (__builtin_expect(!any(~usual), 1)) return log2_of_normal(x, V{} - kRounder);
     const Bits subnormal = x < Limits::min();
-    const Bits bits = bit_cast<Bits>(subnormal ? x * R(0x1p64) : x);
-    // x = m * 2^e with m within a factor of sqrt(2) of 1.
-    const Bits e = (bits - bit_cast<Bits>(splat(R(0.70710678118654752)))) >> kMantissa;
-    const V m = bit_cast<V>(bit_cast<Unsigned>(bits) - (bit_cast<Unsigned>(e) << kMantissa));
-    const V whole = bit_cast<V>(e - (subnormal & 64) + bit_cast<Bits>(splat(kRounder))) - kRounder;
-    // ln m = 2 atanh s
-    const V s = (m - 1) / (m + 1), square = s * s;
-    constexpr int kTerms = sizeof(R) == 4 ? 5 : 11;
-    V series = splat(R(2 / kLn2 / (2 * kTerms - 1)));
-    AA_UNROLL for (int n = kTerms - 2; n >= 0; --n)
-      series = series * square + R(2 / kLn2 / (2 * n + 1));
-    return x < Limits::infinity() ? series * s + whole : x;
+    const V log = log2_of_normal(subnormal ? x * R(0x1p64) : x,
+                                 subnormal ? splat(-kRounder - 64) : splat(-kRounder));
+    return x <= Limits::max() ? log : x;
   }
 
   static AA_INLINE V exp2(V x) {
+    if (__builtin_expect(!any(~(abs(x) < R(Limits::max_exponent - 4))), 1)) {
+      const V shifted = x + kRounder;
+      return scale(exp2_near_zero(x - (shifted - kRounder)), bit_cast<Unsigned>(shifted));
+    }
     constexpr R kLimit = 2 * (Limits::max_exponent - 4);  // past overflow and underflow
-    x = splat(kLimit) < x ? splat(kLimit) : x;
-    x = splat(-kLimit) > x ? splat(-kLimit) : x;
-    const V shifted = x + kRounder, fraction = x - (shifted - kRounder);
-    constexpr int kDegree = sizeof(R) == 4 ? 7 : 13;
-    V series = splat(R(taylor(kDegree)));
-    AA_UNROLL for (int n = kDegree - 1; n >= 0; --n) series = series * fraction + R(taylor(n));
+    const V clamped = x > kLimit ? splat(kLimit) : x < -kLimit ? splat(-kLimit) : x;
+    const V shifted = clamped + kRounder;
     // Scaling in two halves reaches subnormals and infinity with one rounding.
     const Unsigned whole = bit_cast<Unsigned>(shifted), half = whole >> 1;
-    const V scaled = bit_cast<V>(bit_cast<Unsigned>(series) + (half << kMantissa));
-    const V rest = bit_cast<V>((whole - half + (Limits::max_exponent - 1)) << kMantissa);
-    return x == x ? scaled * rest : x;
+    const V result =
+        scale(exp2_near_zero(clamped - (shifted - kRounder)), half) * scale(V{} + 1, whole - half);
+    return x == x ? result : x;
   }
 
  private:
-  static constexpr double taylor(int n) {
-    double coefficient = 1;
-    for (int factor = 1; factor <= n; ++factor) coefficient *= kLn2 / factor;
-    return coefficient;
+  // `offset` is -kRounder plus whatever is to be added to the result.
+  static AA_INLINE V log2_of_normal(V x, V offset) {
+    // x = m * 2^e with m within a factor of sqrt(2) of 1, and ln m = 2 atanh s.
+    const Bits e = (bit_cast<Bits>(x) - bit_cast<Bits>(splat(R(0.70710678118654752)))) >> kMantissa;
+    const V m = scale(x, -bit_cast<Unsigned>(e)), s = (m - 1) / (m + 1);
+    const V series =
+        polynomial<sizeof(R) == 4 ? 3 : 9>(s * s, [](int n) { return 2 / kLn2 / (2 * n + 1); });
+    return series * s + (bit_cast<V>(e + bit_cast<Bits>(splat(kRounder))) + offset);
+  }
+
+  static AA_INLINE V exp2_near_zero(V x) {
+    return polynomial<sizeof(R) == 4 ? 6 : 13>(x, [](int n) AA_LAMBDA {
+      double coefficient = 1;
+      AA_UNROLL
+      for (int factor = 1; factor <= n; ++factor) coefficient *= kLn2 / factor;
+      return coefficient;
+    });
+  }
+
+  // x * 2^n for the integer in the low bits of `n`, where the result is a normal number.
+  static AA_INLINE V scale(V x, Unsigned n) {
+    return bit_cast<V>(bit_cast<Unsigned>(x) + (n << kMantissa));
+  }
+
+  // In pairs of terms, which halves the chain of dependent operations.
+  template <int Degree, class Coefficient>
+  static AA_INLINE V polynomial(V x, Coefficient coefficient) {
+    const auto pair = [&](int n) AA_LAMBDA {
+      return n == Degree ? splat(R(coefficient(n))) : x * R(coefficient(n + 1)) + R(coefficient(n));
+    };
+    const V square = x * x;
+    V sum = pair(Degree / 2 * 2);
+    AA_UNROLL
+    for (int n = Degree / 2 * 2 - 2; n >= 0; n -= 2) sum = sum * square + pair(n);
+    return sum;
   }
 };
 

@@ -20,6 +20,8 @@ class Lines {
   static constexpr int L = kLanes<T>;
 
  public:
+  Lookahead ahead;
+
   Lines(const Window& pool, int64_t step)
       : rows_(pool.rows),
         cols_(pool.cols),
@@ -34,24 +36,41 @@ class Lines {
     const auto [first, count] = valid_rows(row);
     const T* const from = plane + first * length_;
     const int64_t length = length_, step = step_;
-    sweep(from + (count - 1) * length, limit, [&, count = count](int64_t at, auto vectors, auto read) AA_LAMBDA {
-      V best[vectors];
-      AA_UNROLL for (int v = 0; v < vectors.value; ++v) best[v] = read(from + at + v * L);
-      for (int down = 1; down < count; ++down)
-        AA_UNROLL for (int v = 0; v < vectors.value; ++v)
-          best[v] = max_nan(read(from + down * length + at + v * L), best[v]);
-      AA_UNROLL for (int v = 0; v < vectors.value; ++v)
-        store_up_to(tops + cols_.pad * step + at + v * L, vectors > 1 ? L : length, best[v]);
-    });
+    sweep(from + (count - 1) * length, limit,
+          [&, count = count](int64_t at, auto vectors, auto read) AA_LAMBDA {
+            V best[vectors];
+            if (vectors > 1) ahead.input.step();
+            const T* source = opaque(from + at);
+            AA_UNROLL
+            for (int v = 0; v < vectors.value; ++v) best[v] = read(source + v * L);
+            for (int down = 1; down < count; ++down) {
+              source = opaque(source + length);
+              AA_UNROLL
+              for (int v = 0; v < vectors.value; ++v)
+                best[v] = max_nan(read(source + v * L), best[v]);
+            }
+            R* const target = opaque(tops + cols_.pad * step + at);
+            AA_UNROLL
+            for (int v = 0; v < vectors.value; ++v)
+              store_up_to(target + v * L, vectors > 1 ? L : length, best[v]);
+          });
     const int width = cols_.width;
-    for_each_block<T, 4>(std::max<int64_t>(pooled_length_, L), [&](int64_t at, auto vectors) AA_LAMBDA {
-      V best[vectors];
-      AA_UNROLL for (int v = 0; v < vectors.value; ++v) best[v] = load(tops + at + v * L);
-      for (int across = 1; across < width; ++across)
-        AA_UNROLL for (int v = 0; v < vectors.value; ++v)
-          best[v] = max_nan(load(tops + across * step + at + v * L), best[v]);
-      AA_UNROLL for (int v = 0; v < vectors.value; ++v) store(to + at + v * L, best[v]);
-    });
+    for_each_block<T, 4>(std::max<int64_t>(pooled_length_, L),
+                         [&](int64_t at, auto vectors) AA_LAMBDA {
+                           if (vectors > 1) ahead.input.step();
+                           V best[vectors];
+                           const R* source = opaque(tops + at);
+                           AA_UNROLL
+                           for (int v = 0; v < vectors.value; ++v) best[v] = load(source + v * L);
+                           for (int across = 1; across < width; ++across) {
+                             source = opaque(source + step);
+                             AA_UNROLL
+                             for (int v = 0; v < vectors.value; ++v)
+                               best[v] = max_nan(load(source + v * L), best[v]);
+                           }
+                           AA_UNROLL
+                           for (int v = 0; v < vectors.value; ++v) store(to + at + v * L, best[v]);
+                         });
   }
 
   // Writes which tap wins each window of row `row`, counting the taps in row-major order.
@@ -63,19 +82,21 @@ class Lines {
     const int64_t length = length_, step = step_, margin = cols_.pad * step_;
     const int width = cols_.width;
     const R first_tap = R((first - row + rows_.pad) * width);
-    sweep(from + (count - 1) * length, limit, [&, count = count](int64_t start, auto vectors, auto read) AA_LAMBDA {
-      AA_UNROLL for (int64_t at = start; at < start + vectors.value * L; at += L) {
-        V best = read(from + at), tap = splat(first_tap), winner = tap;
-        for (int down = 1; down < count; ++down) {
-          const V value = read(from + down * length + at);
-          const Mask<T> wins = (value > best) | (value != value);
-          tap += R(width);
-          best = wins ? value : best, winner = wins ? tap : winner;
-        }
-        store_up_to(tops + margin + at, length, best);
-        store_up_to(taps + margin + at, length, winner);
-      }
-    });
+    sweep(from + (count - 1) * length, limit,
+          [&, count = count](int64_t start, auto vectors, auto read) AA_LAMBDA {
+            AA_UNROLL
+            for (int64_t at = start; at < start + vectors.value * L; at += L) {
+              V best = read(from + at), tap = splat(first_tap), winner = tap;
+              for (int down = 1; down < count; ++down) {
+                const V value = read(from + down * length + at);
+                const Mask<T> wins = (value > best) | (value != value);
+                tap += R(width);
+                best = wins ? value : best, winner = wins ? tap : winner;
+              }
+              store_up_to(tops + margin + at, length, best);
+              store_up_to(taps + margin + at, length, winner);
+            }
+          });
     const int64_t pooled = pooled_length_;
     for (int64_t start = 0; start < pooled; start += L) {
       const int64_t at = std::max<int64_t>(std::min(start, pooled - L), 0);
@@ -110,11 +131,13 @@ class Lines {
           const R* winner = winners + line * winner_stride + col;
           const R* grad = grads + line * pooled_length_ + col;
           const R tap = R(down * width + across);
-          AA_UNROLL for (int v = 0; v < vectors.value; ++v)
+          AA_UNROLL
+          for (int v = 0; v < vectors.value; ++v)
             sums[v] += load(winner + v * L) == tap ? load(grad + v * L) : V{};
         }
       }
-      AA_UNROLL for (int v = 0; v < vectors.value; ++v)
+      AA_UNROLL
+      for (int v = 0; v < vectors.value; ++v)
         store_up_to(to + at + v * L, vectors > 1 ? L : length, sums[v]);
     });
   }
@@ -176,6 +199,12 @@ void forward(const MaxBlurParams& params) {
       const Tile tile = tiling[task];
       const auto& [table, sources] = bands[tile.band];
       const View<T> from = tile.of<T>(x);
+      if (task + 1 < end) {
+        const Tile next = tiling[task + 1];
+        const auto [low, high] = rows.reach(next.begin, next.end);
+        lines.ahead.input = {next.of<T>(x), low, std::min(high + params.pool.rows.width, x.height)};
+        lines.ahead.input.pace(sources.size() * from.channels * from.width / (2 * kLanes<T>));
+      }
       const View<R> maxima = scratch_like(from, buffer, sources.size(), params.pool.cols.out);
       for (int64_t plane = 0; plane < (from.planar ? from.channels : 1); ++plane)
         for (size_t row = 0; row < sources.size(); ++row)

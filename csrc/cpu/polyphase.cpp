@@ -9,10 +9,17 @@
 namespace aa::cpu {
 namespace {
 
-template <Norm N>
-AA_INLINE double merge(double a, double b) {
-  if constexpr (N == Norm::max) return a > b || a != a ? a : b;
-  else return a + b;
+template <Norm N, class V>
+AA_INLINE V merge(V a, V b) {
+  if constexpr (N != Norm::max) return a + b;
+  else if constexpr (std::is_same_v<V, double>) return a > b || a != a ? a : b;
+  else return max_nan(a, b);
+}
+
+// The first `count` lanes, and 0 in the others.
+template <class S>
+AA_INLINE Vec<S> load_first(const S* from, int64_t count, const S* limit) {
+  return lane_numbers<S>() < int(count) ? load_up_to(from, limit - from) : Vec<S>{};
 }
 
 // A running norm for each lane of a Vec<R>.
@@ -32,27 +39,50 @@ struct LaneNorms {
   }
 
   AA_INLINE void merge_into(double* totals) const {
-    AA_UNROLL for (int part = 0; part < kParts; ++part) {
+    AA_UNROLL
+    for (int part = 0; part < kParts; ++part) {
       double* at = totals + part * kLanes<double>;
-      store(at, N == Norm::max ? max_nan(load(at), parts[part]) : load(at) + parts[part]);
+      store(at, merge<N>(load(at), parts[part]));
     }
   }
 
  private:
   AA_INLINE void add(int part, Vec<double> values) {
-    if constexpr (N == Norm::max) parts[part] = max_nan(parts[part], values);
-    else parts[part] += N == Norm::two ? values * values : values;
+    parts[part] = merge<N>(parts[part], N == Norm::two ? values * values : values);
   }
 };
 
-// Adds `length` values from each of `rows` to the norms of their places in `totals`.
+// Adds rows [begin, end) of each plane, or of an interleaved map as a whole, to the norms of their
+// places in `totals`.
 template <Norm N, class S>
-AA_INLINE void add_along(const S* from, const std::vector<int64_t>& rows, int64_t length,
-                         const S* limit, double* totals) {
-  for (int64_t at = 0; at < length; at += kLanes<S>) {
-    LaneNorms<Sum<S>, N> norms;  // Lanes past `length` land in totals that are never read.
-    for (int64_t row : rows) norms.add(load_up_to(from + row + at, limit - (from + row + at)));
-    norms.merge_into(totals + at);
+void add_along(const View<S> view, int begin, int end, double* totals) {
+  constexpr int L = kLanes<S>, kTogether = 8;
+  const int64_t planes = view.planar ? view.channels : 1,
+                length = (end - begin) * view.row_stride();
+  for (int64_t first = 0; first < planes; first += kTogether) {
+    const int64_t count = std::min<int64_t>(kTogether, planes - first);
+    const S* const from = view.row(begin) + first * view.channel_stride;
+    Prefetcher ahead;
+    // The processor only picks up runs of a page or more by itself.
+    if (first + kTogether < planes && length * sizeof(S) < 4096)
+      ahead = {view.slice(first + kTogether, kTogether), begin, end};
+    ahead.pace(length / (4 * L));
+    const auto add = [&](int64_t at, auto vectors, int64_t lanes) AA_LAMBDA {
+      LaneNorms<Sum<S>, N> norms[vectors];
+      ahead.step();
+      for (int64_t plane = 0; plane < count; ++plane) {
+        const S* const source = opaque(from + plane * view.channel_stride + at);
+        AA_UNROLL
+        for (int v = 0; v < vectors.value; ++v)
+          norms[v].add(lanes == L ? load(source + v * L) : load_first(source, lanes, view.limit));
+      }
+      AA_UNROLL
+      for (int v = 0; v < vectors.value; ++v) norms[v].merge_into(totals + at + v * L);
+    };
+    int64_t at = 0;
+    for (; at + 4 * L <= length; at += 4 * L) add(at, Constant<4>{}, L);
+    for (; at + L <= length; at += L) add(at, Constant<1>{}, L);
+    if (at < length) add(at, Constant<1>{}, length - at);
   }
 }
 
@@ -61,19 +91,19 @@ template <Norm N, class S>
 void add_across(const View<S>& view, const std::vector<int64_t>& rows, double* totals) {
   constexpr int L = kLanes<S>;
   const int64_t whole = view.channels / L * L;
-  const Mask<S> ragged = lane_numbers<S>() < int(view.channels - whole);
-  for (int64_t row : rows) {
-    for (int col = 0; col < view.width; ++col) {
+  for (int col = 0; col < view.width; ++col) {
+    LaneNorms<Sum<S>, N> even, odd;
+    for (int64_t row : rows) {
       const S* pixel = view.data + row + col * view.pixel_stride;
-      LaneNorms<Sum<S>, N> even, odd;
       int64_t at = 0;
-      for (; at + 2 * L <= whole; at += 2 * L) even.add(load(pixel + at)), odd.add(load(pixel + at + L));
+      for (; at + 2 * L <= whole; at += 2 * L)
+        even.add(load(pixel + at)), odd.add(load(pixel + at + L));
       if (at < whole) even.add(load(pixel + at));
       if (whole < view.channels)
-        odd.add(ragged ? load_up_to(pixel + whole, view.limit - (pixel + whole)) : Vec<S>{});
-      even.merge_into(totals + col * L);
-      if (view.channels != L) odd.merge_into(totals + col * L);
+        odd.add(load_first(pixel + whole, view.channels - whole, view.limit));
     }
+    even.merge_into(totals + col * L);
+    if (view.channels != L) odd.merge_into(totals + col * L);
   }
 }
 
@@ -81,21 +111,20 @@ template <class T, Norm N>
 class Chooser {
   using R = Sum<T>;
   static constexpr int L = kLanes<T>;
-  static constexpr int64_t kTileValues = 32768;
+  static constexpr int64_t kTileValues = 1 << 17, kTilePlaces = 1 << 12;
 
  public:
   struct Scratch {
     Resampler<R> resample;
     Buffer<R> blurred;
-    Buffer<double> totals;
+    Buffer<double> places, totals;
     std::vector<int64_t> rows;
   };
 
   explicit Chooser(const PolyphaseParams& params)
       : x_(params.x),
         filter_(params.filter),
-        blurs_(filter_.rows.width * filter_.cols.width > 1 || filter_.row_taps[0] != 1 ||
-               filter_.col_taps[0] != 1 || filter_.rows.pad || filter_.cols.pad),
+        blurs_(!only_subsamples(filter_)),
         tiling_(cut(params)) {
     if (!blurs_) return;
     for (int phase = 0; phase < filter_.rows.stride; ++phase)
@@ -114,21 +143,12 @@ class Chooser {
     const View<T> x = tile.of<T>(x_);
     const bool across = blurs_ || (!x.planar && x.channels >= L);
     const int64_t per_column = across ? L : x.pixel_stride;
+    if (!across) add_places(x, tile, scratch);
     for (int phase = 0; phase < filter_.rows.stride; ++phase) {
-      double* totals = scratch.totals.filled(round_up(x.width * per_column, L), 0);
-      if (blurs_) {
-        add_blurred(x, tile, phase, totals, scratch);
-      } else {
-        scratch.rows.clear();
-        for (int row = tile.begin; row < tile.end; ++row) {
-          const int position = filter_.rows.position(row, phase, filter_.mode);
-          if (position != kOutside) scratch.rows.push_back(position * x.row_stride());
-        }
-        if (across) add_across<N>(x, scratch.rows, totals);
-        for (int64_t plane = 0; !across && plane < (x.planar ? x.channels : 1); ++plane)
-          add_along<N>(x.data + plane * x.channel_stride, scratch.rows, x.row_stride(), x.limit,
-                       totals);
-      }
+      double* totals = scratch.totals.filled(x.width * per_column, 0);
+      if (blurs_) add_blurred(x, tile, phase, totals, scratch);
+      else if (across) add_pixels(x, tile, phase, totals, scratch);
+      else sum_rows(tile, phase, x.row_stride(), totals, scratch);
       sum_columns(totals, per_column, norms + int64_t(phase) * filter_.cols.stride);
     }
   }
@@ -151,15 +171,52 @@ class Chooser {
   static Tiling cut(const PolyphaseParams& params) {
     Maps rows = params.x;  // A band holds the same rows of every component.
     rows.height = params.filter.rows.out;
-    Tiling tiling(rows, round_up(ceil_div(kTileValues, params.x.area()), L));
-    const int64_t per_row = tiling.group * params.x.width * params.filter.rows.stride;
-    return tiling.limit_rows(std::max<int64_t>(4 * kTileValues / per_row, 4), 4);
+    Tiling tiling(rows, only_subsamples(params.filter)
+                            ? 16 * L
+                            : round_up(ceil_div(kTileValues / 4, params.x.area()), L));
+    const int64_t per_row = int64_t(params.x.width) * params.filter.rows.stride;
+    if (!rows.channels_last && only_subsamples(params.filter))
+      return tiling.limit_rows(kTilePlaces / per_row);
+    return tiling.limit_rows(std::max<int64_t>(kTileValues / (per_row * tiling.group), 4), 4);
+  }
+
+  // Sums over the planes, into one norm for each place in the tile's rows of the padded map.
+  void add_places(const View<T>& x, const Tile& tile, Scratch& scratch) const {
+    const Axis& rows = filter_.rows;
+    const int begin = tile.begin * rows.stride, end = tile.end * rows.stride;
+    double* const places = scratch.places.filled((end - begin) * x.row_stride() + L, 0);
+    add_along<N>(x, begin, std::min(end, rows.size), places);
+    for (int row = rows.size; row < end; ++row) {
+      const int source = border(row, rows.size, filter_.mode);
+      if (source != kOutside)
+        add_along<N>(x, source, source + 1, places + (row - begin) * x.row_stride());
+    }
+  }
+
+  void sum_rows(const Tile& tile, int phase, int64_t length, double* totals,
+                Scratch& scratch) const {
+    for (int row = 0; row < tile.end - tile.begin; ++row) {
+      const double* places = scratch.places.data() + (row * filter_.rows.stride + phase) * length;
+      for (int64_t at = 0; at < length; at += kLanes<double>)
+        store(totals + at, merge<N>(load(totals + at), load(places + at)));
+    }
+  }
+
+  void add_pixels(const View<T>& x, const Tile& tile, int phase, double* totals,
+                  Scratch& scratch) const {
+    scratch.rows.clear();
+    for (int row = tile.begin; row < tile.end; ++row) {
+      const int position = filter_.rows.position(row, phase, filter_.mode);
+      if (position != kOutside) scratch.rows.push_back(position * x.row_stride());
+    }
+    add_across<N>(x, scratch.rows, totals);
   }
 
   void add_blurred(const View<T>& x, const Tile& tile, int phase, double* totals,
                    Scratch& scratch) const {
     const int together = x.planar ? 4 : 1;
-    for (int64_t channel = 0, group = x.planar ? L : x.channels; channel < x.channels; channel += group) {
+    for (int64_t channel = 0, group = x.planar ? L : x.channels; channel < x.channels;
+         channel += group) {
       const View<T> source = x.slice(channel, group);
       const View<R> blurred =
           interleaved_scratch(scratch.blurred, together, x.width, source.channels);
@@ -204,17 +261,19 @@ void run(const PolyphaseParams& params) {
   const int64_t components = chooser.components(), threads = thread_count();
   std::optional<BlurTasks<T>> gather;
   if (params.y.data)
-    gather.emplace(BlurParams{params.dtype, params.x, params.y, params.phase, params.filter}, false);
+    gather.emplace(BlurParams{params.dtype, params.x, params.y, params.phase, params.filter},
+                   false);
   if (batch % threads == 0 || batch >= 8 * threads) {
     // Sample by sample, so that the gather finds its input in cache.
     parallel_for(batch, params.x.sample_size(), [&](int64_t begin, int64_t end) {
       Scratch scratch;
+      typename BlurTasks<T>::Scratch gather_scratch;
       std::vector<double> norms(tiles * components);
       for (int64_t sample = begin; sample < end; ++sample) {
         for (int64_t tile = 0; tile < tiles; ++tile)
           chooser.measure(sample * tiles + tile, &norms[tile * components], scratch);
         chooser.choose(norms.data(), params.phase + 2 * sample);
-        if (gather) gather->run_sample(sample, scratch.resample);
+        if (gather) gather->run_sample(sample, gather_scratch);
       }
     });
     return;

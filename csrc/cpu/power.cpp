@@ -69,14 +69,26 @@ struct Runs {
     return pattern;
   }
 
-  // Calls `body(element, place in the run, count)` on each vector of the task.
-  template <class R, class Body>
-  AA_INLINE void for_each_vector(const Task& task, Body&& body) const {
+  // Calls `body(power, element, place in the run, count)` on each vector of the task.
+  template <class T, class Body>
+  AA_INLINE void for_each_power(const Task& task, const Sum<T>* exponents, Body&& body) const {
+    using Power = VectorPower<Sum<T>>;
+    constexpr int L = kLanes<T>, kBatch = 32 * L;
+    const T* const x = static_cast<const T*>(p.x);
     for (int64_t start = task.begin; start < task.end; start += step) {
-      const int64_t size = std::min(length(task), task.end - start);
-      int64_t at = 0;
-      for (; at + kLanes<R> <= size; at += kLanes<R>) body(start + at, at, kLanes<R>);
-      if (at < size) body(start + at, at, size - at);
+      const int64_t size = std::min(length(task), task.end - start), whole = size / L * L;
+      // Logarithms go first, in a loop of their own: the processor overlaps short chains better.
+      for (int64_t first = 0; first < whole; first += kBatch) {
+        const int64_t last = std::min(first + kBatch, whole);
+        Vec<T> logs[kBatch / L], *log = logs;
+        for (int64_t at = first; at < last; at += L) *log++ = Power::log_of(load(x + start + at));
+        log = logs;
+        for (int64_t at = first; at < last; at += L)
+          body(Power(load(x + start + at), load(exponents + at), *log++), start + at, at, L);
+      }
+      if (const int64_t rest = size - whole)
+        body(Power(load_up_to(x + start + whole, rest), load_up_to(exponents + whole, rest)),
+             start + whole, whole, rest);
     }
   }
 };
@@ -97,17 +109,18 @@ void forward(const PowerParams& params) {
   using R = Sum<T>;
   const Runs runs(params);
   parallel_for(runs.count(), runs.cost(), [&](int64_t begin, int64_t end) {
-    const T* const x = static_cast<const T*>(params.x);
     T* const y = static_cast<T*>(params.y);
     const bool residual = params.residual;
     Buffer<R> buffer;
     for (int64_t index = begin; index < end; ++index) {
       const Task task = runs[index];
       const R* const exponents = runs.spell_out(task, buffer);
-      runs.for_each_vector<R>(task, [&](int64_t element, int64_t at, int64_t count) AA_LAMBDA {
-        const VectorPower<R> power(load_up_to(x + element, count), load_up_to(exponents + at, count));
-        store_up_to(y + element, count, residual ? power.value() + power.x : power.value());
-      });
+      runs.for_each_power<T>(
+          task, exponents,
+          [&](const auto& power, int64_t element, int64_t at, int64_t count) AA_LAMBDA {
+            const Vec<R> value = power.value();
+            store_up_to(y + element, count, residual ? value + power.x : value);
+          });
     }
   });
 }
@@ -121,7 +134,6 @@ void backward(const PowerParams& params) {
   const Buffer<R> storage(parts > 1 ? parts * params.count : 0);
   R* const partial = parts > 1 ? storage.data() : grad_exponent;
   parallel_for(runs.count(), runs.cost(), [&](int64_t begin, int64_t end) {
-    const T* const x = static_cast<const T*>(params.x);
     const T* const grad = static_cast<const T*>(params.y);
     T* const grad_x = static_cast<T*>(params.grad_x);
     const R residual = params.residual;
@@ -130,12 +142,13 @@ void backward(const PowerParams& params) {
       const Task task = runs[index];
       const R* const exponents = runs.spell_out(task, buffer);
       R* const sums = sum_buffer.filled(runs.length(task), 0);
-      runs.for_each_vector<R>(task, [&](int64_t element, int64_t at, int64_t count) AA_LAMBDA {
-        const VectorPower<R> power(load_up_to(x + element, count), load_up_to(exponents + at, count));
-        const Vec<R> incoming = load_up_to(grad + element, count);
-        store_up_to(grad_x + element, count, incoming * (power.by_base() + residual));
-        store(sums + at, load(sums + at) + incoming * power.by_exponent());
-      });
+      runs.for_each_power<T>(
+          task, exponents,
+          [&](const auto& power, int64_t element, int64_t at, int64_t count) AA_LAMBDA {
+            const Vec<R> incoming = load_up_to(grad + element, count);
+            store_up_to(grad_x + element, count, incoming * (power.by_base() + residual));
+            store(sums + at, load(sums + at) + incoming * power.by_exponent());
+          });
       const int64_t period = task.exponents * task.inner;
       for (int64_t repeat = 1; repeat < runs.repeats; ++repeat)
         for (int64_t at = 0; at < period; ++at) sums[at] += sums[repeat * period + at];
@@ -149,7 +162,8 @@ void backward(const PowerParams& params) {
   parallel_for(params.count, parts, [&](int64_t begin, int64_t end) {
     std::vector<double> totals(end - begin);
     for (int64_t part = 0; part < parts; ++part)
-      for (int64_t at = begin; at < end; ++at) totals[at - begin] += partial[part * params.count + at];
+      for (int64_t at = begin; at < end; ++at)
+        totals[at - begin] += partial[part * params.count + at];
     std::copy(totals.begin(), totals.end(), grad_exponent + begin);
   });
 }

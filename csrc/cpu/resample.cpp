@@ -6,8 +6,9 @@ namespace {
 constexpr int kRowsTogether = 4;  // planar rows that share one walk through the column table
 
 template <class S, class D>
-AA_INLINE void sum_terms(D* to, int64_t length, const S* from, int64_t stride, Span<Term> terms) {
-  weighted_sum(to, length, [&](auto&& visit) AA_LAMBDA {
+AA_INLINE void sum_terms(D* to, int64_t length, bool streams, const S* from, int64_t stride,
+                         Span<Term> terms) {
+  weighted_sum(to, length, streams, [&](auto&& visit) AA_LAMBDA {
     for (const Term& term : terms) visit(from + term.index * stride, term.weight<Sum<D>>());
   });
 }
@@ -15,8 +16,8 @@ AA_INLINE void sum_terms(D* to, int64_t length, const S* from, int64_t stride, S
 // As `sum_terms` for any length, into scratch that a vector may overhang.
 template <class S>
 AA_INLINE void sum_terms_to_scratch(Sum<S>* to, int64_t length, const S* from, int64_t stride,
-                                       Span<Term> terms, const S* limit) {
-  if (length >= kLanes<S>) return sum_terms(to, length, from, stride, terms);
+                                    Span<Term> terms, const S* limit) {
+  if (length >= kLanes<S>) return sum_terms(to, length, false, from, stride, terms);
   Vec<S> sum{};
   for (const Term& term : terms) {
     const S* source = from + term.index * stride;
@@ -38,6 +39,7 @@ void Resampler<R>::planar_rows(const View<S>& from, const View<R>& to, const Tab
   for (int row = 0; row < count; ++row) {
     const Span<Term> terms = rows[begin + row];
     for (int col = 0; col < width; col += L) {
+      ahead.step();
       Vec<R> sums[L] = {};
       for (const Term& term : terms) {
         // Lanes past the end of a row become columns that the table never names.
@@ -45,30 +47,36 @@ void Resampler<R>::planar_rows(const View<S>& from, const View<R>& to, const Tab
         const int64_t readable = from.limit - source - offsets.of[L - 1];
         const R weight = term.weight<R>();
         if (__builtin_expect(readable >= L, 1)) {
-          AA_UNROLL for (int lane = 0; lane < L; ++lane)
+          AA_UNROLL
+          for (int lane = 0; lane < L; ++lane)
             sums[lane] += weight * load(source + offsets.of[lane]);
         } else {
           Vec<R> values[L];
           for (int lane = 0; lane < L; ++lane)
             values[lane] = load_strided(source + offsets.of[lane], 1, readable);
-          AA_UNROLL for (int lane = 0; lane < L; ++lane) sums[lane] += weight * values[lane];
+          AA_UNROLL
+          for (int lane = 0; lane < L; ++lane) sums[lane] += weight * values[lane];
         }
       }
       transpose(sums);
-      AA_UNROLL for (int lane = 0; lane < L; ++lane)
-        store(filtered + int64_t(col + lane) * kColumn + row * L, sums[lane]);
+      R* const target = opaque(filtered + int64_t(col) * kColumn + row * L);
+      AA_UNROLL
+      for (int lane = 0; lane < L; ++lane) store(target + lane * kColumn, sums[lane]);
     }
   }
   const int64_t row_stride = to.row_stride(), pixel_stride = to.pixel_stride;
   const auto filter_columns = [&](auto together) AA_LAMBDA {
     for (int col = 0, last = cols.size(); col < last; ++col) {
+      if (col % 2 == 0) ahead.step();
       Vec<R> sums[together] = {};
       for (const Term& term : cols[col]) {
-        const R* source = filtered + int64_t(term.index) * kColumn;
-        AA_UNROLL for (int row = 0; row < together.value; ++row)
+        const R* source = opaque(filtered + int64_t(term.index) * kColumn);
+        AA_UNROLL
+        for (int row = 0; row < together.value; ++row)
           sums[row] += term.weight<R>() * load(source + row * L);
       }
-      AA_UNROLL for (int row = 0; row < together.value; ++row)
+      AA_UNROLL
+      for (int row = 0; row < together.value; ++row)
         store(to.data + row * row_stride + col * pixel_stride, sums[row]);
     }
   };
@@ -80,8 +88,11 @@ void Resampler<R>::planar_rows(const View<S>& from, const View<R>& to, const Tab
 
 template <class R>
 template <class S, class D>
-void Resampler<R>::interleaved_row(const View<S>& from, D* to, int64_t to_stride, Span<Term> terms,
+void Resampler<R>::interleaved_row(const View<S>& from, const View<D>& row, Span<Term> terms,
                                    const Table& cols) {
+  D* const to = row.data;
+  const int64_t to_stride = row.pixel_stride;
+  const bool streams = row.streams;
   const int64_t channels = from.channels, row_stride = from.row_stride();
   const int64_t pixel_stride = from.pixel_stride;
   const int width = cols.size();
@@ -90,12 +101,13 @@ void Resampler<R>::interleaved_row(const View<S>& from, D* to, int64_t to_stride
   const int64_t two_passes = int64_t(terms.size() + 2) * from.width + cols.entries();
   if (channels >= kLanes<R> && one_pass <= two_passes) {
     for (int col = 0; col < width; ++col) {
+      ahead.step();
       const Span<Term> across = cols[col];
-      weighted_sum(to + col * to_stride, channels, [&](auto&& visit) AA_LAMBDA {
+      weighted_sum(to + col * to_stride, channels, streams, [&](auto&& visit) AA_LAMBDA {
         for (const Term& down : terms) {
-          const S* row = from.data + down.index * row_stride;
+          const S* line = from.data + down.index * row_stride;
           for (const Term& term : across)
-            visit(row + term.index * pixel_stride, down.weight<R>() * term.weight<R>());
+            visit(line + term.index * pixel_stride, down.weight<R>() * term.weight<R>());
         }
       });
     }
@@ -106,17 +118,19 @@ void Resampler<R>::interleaved_row(const View<S>& from, D* to, int64_t to_stride
   R* const filtered = filtered_.reserve(from.width * stride);
   for (int col = 0; col < (whole_row ? 1 : from.width); ++col)
     sum_terms_to_scratch(filtered + col * stride, whole_row ? row_stride : channels,
-                            from.data + col * pixel_stride, row_stride, terms, from.limit);
+                         from.data + col * pixel_stride, row_stride, terms, from.limit);
   if (channels >= kLanes<R>) {
     for (int col = 0; col < width; ++col)
-      sum_terms(to + col * to_stride, channels, filtered, stride, cols[col]);
+      sum_terms(to + col * to_stride, channels, streams, filtered, stride, cols[col]);
     return;
   }
   // A pixel is less than a vector. In a row without gaps, its successors overwrite the excess.
   for (int col = 0; col < width; ++col) {
     Vec<R> sum{};
-    for (const Term& term : cols[col]) sum += term.weight<R>() * load(filtered + term.index * stride);
-    store_up_to(to + col * to_stride, to_stride == channels ? (width - col) * channels : channels, sum);
+    for (const Term& term : cols[col])
+      sum += term.weight<R>() * load(filtered + term.index * stride);
+    store_up_to(to + col * to_stride, to_stride == channels ? (width - col) * channels : channels,
+                sum);
   }
 }
 
@@ -126,10 +140,13 @@ void Resampler<R>::operator()(const View<S>& from, const View<D>& to, const Tabl
                               int end, const Table& cols) {
   constexpr int L = kLanes<R>;
   if (!from.planar && !to.planar) {
+    ahead.pace(int64_t(end - begin) * to.width);
     for (int row = begin; row < end; ++row)
-      interleaved_row(from, to.row(row - begin), to.pixel_stride, rows[row], cols);
+      interleaved_row(from, to.from_row(row - begin), rows[row], cols);
     return;
   }
+  const int64_t steps_per_row = ceil_div(from.width, L) + to.width / (2 * kRowsTogether);
+  ahead.pace(ceil_div(from.channels, L) * (end - begin) * steps_per_row);
   const int64_t group = from.planar ? L : from.channels;
   for (int64_t channel = 0; channel < from.channels; channel += group) {
     const View<S> source = from.slice(channel, group);
@@ -147,14 +164,14 @@ void Resampler<R>::operator()(const View<S>& from, const View<D>& to, const Tabl
         planar_rows(source, result, rows, row, count, cols);
       } else {
         for (int at = 0; at < count; ++at)
-          interleaved_row(source, result.row(at), result.pixel_stride, rows[row + at], cols);
+          interleaved_row(source, result.from_row(at), rows[row + at], cols);
       }
       write_pixels(result, target, int64_t(count) * to.width);
     }
   }
 }
 
-#define AA_INSTANTIATE(S, D)                                                                    \
+#define AA_INSTANTIATE(S, D)                                                                     \
   template void Resampler<Sum<S>>::operator()(const View<S>&, const View<D>&, const Table&, int, \
                                               int, const Table&);
 AA_INSTANTIATE(double, double)

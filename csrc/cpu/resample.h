@@ -2,6 +2,7 @@
 // channels; planar maps are transposed on the way in and out, in registers.
 #pragma once
 
+#include "prefetch.h"
 #include "table.h"
 #include "view.h"
 
@@ -9,14 +10,16 @@ namespace aa::cpu {
 
 // `terms(visit)` calls `visit(pointer, weight)` for each term of a sum of `length` values.
 template <class D, class Terms>
-AA_INLINE void weighted_sum(D* to, int64_t length, Terms&& terms) {
+AA_INLINE void weighted_sum(D* to, int64_t length, bool streams, Terms&& terms) {
   constexpr int L = kLanes<D>;
   for_each_block<D>(length, [&](int64_t at, auto vectors) AA_LAMBDA {
     Vec<D> sums[vectors] = {};
     terms([&](const auto* from, Sum<D> weight) AA_LAMBDA {
-      AA_UNROLL for (int v = 0; v < vectors.value; ++v) sums[v] += weight * load(from + at + v * L);
+      from = opaque(from + at);
+      AA_UNROLL
+      for (int v = 0; v < vectors.value; ++v) sums[v] += weight * load(from + v * L);
     });
-    AA_UNROLL for (int v = 0; v < vectors.value; ++v) store(to + at + v * L, sums[v]);
+    store_block(to + at, sums, streams);
   });
 }
 
@@ -30,13 +33,15 @@ class Resampler {
   void operator()(const View<S>& from, const View<D>& to, const Table& rows, int begin, int end,
                   const Table& cols);
 
+  // The next call of a planar map works through this.
+  Lookahead ahead;
+
  private:
   template <class S>
   void planar_rows(const View<S>& from, const View<R>& to, const Table& rows, int begin, int count,
                    const Table& cols);
   template <class S, class D>
-  void interleaved_row(const View<S>& from, D* to, int64_t to_stride, Span<Term> terms,
-                       const Table& cols);
+  void interleaved_row(const View<S>& from, const View<D>& to, Span<Term> terms, const Table& cols);
 
   Buffer<R> filtered_;  // after the pass along rows
   Buffer<R> result_;    // on its way to another layout

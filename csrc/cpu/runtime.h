@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <memory>
-#include <new>
 
 #include "../common/params.h"
 #include "simd.h"
@@ -13,6 +12,8 @@ namespace aa::cpu {
 // PyTorch's thread pool. Only library.cpp, which defines these, includes PyTorch.
 int thread_count();
 void run_parallel(int64_t count, int64_t grain, void (*body)(int64_t, int64_t, void*), void* state);
+
+constexpr int64_t kLine = 64;  // bytes in a cache line
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
@@ -42,11 +43,13 @@ class Buffer {
   // May discard the contents.
   R* reserve(int64_t size) {
     if (size > capacity_) {
-      data_.reset();
-      data_.reset(static_cast<R*>(::operator new(size * sizeof(R) + 64, kAlignment)));
+      // Aligned by hand: an aligned allocation cannot reuse a freed block of its own size.
+      storage_.reset();
+      storage_.reset(new char[size * sizeof(R) + 2 * kLine]);
+      data_ = reinterpret_cast<R*>(round_up(reinterpret_cast<intptr_t>(storage_.get()), kLine));
       capacity_ = size;
     }
-    return data();
+    return data_;
   }
 
   R* filled(int64_t size, R value) {
@@ -54,14 +57,11 @@ class Buffer {
     return data();
   }
 
-  R* data() const { return data_.get(); }
+  R* data() const { return data_; }
 
  private:
-  static constexpr std::align_val_t kAlignment{64};
-  struct Free {
-    void operator()(R* data) const { ::operator delete(data, kAlignment); }
-  };
-  std::unique_ptr<R, Free> data_;
+  std::unique_ptr<char[]> storage_;
+  R* data_ = nullptr;
   int64_t capacity_ = -1;
 };
 

@@ -10,7 +10,7 @@
 
 #include "../common/border.h"
 
-#ifdef __AVX2__
+#ifdef __x86_64__
 #include <immintrin.h>
 #endif
 
@@ -71,6 +71,14 @@ AA_INLINE To bit_cast(From value) {
   return (To)value;
 }
 
+// Hides how a pointer was computed. GCC then addresses its neighbours by constant offsets, rather
+// than keeping a register and an addition for each.
+template <class T>
+AA_INLINE T* opaque(T* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
 template <class R>
 AA_INLINE Vec<R> splat(R value) {
   return value - Vec<R>{};  // Unlike adding 0, this compiles to a bare broadcast.
@@ -79,8 +87,24 @@ AA_INLINE Vec<R> splat(R value) {
 template <class T>
 AA_INLINE Mask<T> lane_numbers() {
   Mask<T> numbers{};
-  AA_UNROLL for (int lane = 0; lane < kLanes<T>; ++lane) numbers[lane] = lane;
+  AA_UNROLL
+  for (int lane = 0; lane < kLanes<T>; ++lane) numbers[lane] = lane;
   return numbers;
+}
+
+template <class Bits>
+AA_INLINE bool any(Bits mask) {
+#if defined(AA_AVX512)
+  return _mm512_movepi32_mask((__m512i)mask) != 0;
+#elif defined(AA_AVX2)
+  return _mm256_movemask_ps((__m256)mask) != 0;
+#else
+  const auto words = (typename VectorOf<uint64_t, sizeof mask / 8>::type) mask;
+  uint64_t all = 0;
+  AA_UNROLL
+  for (size_t word = 0; word < sizeof mask / 8; ++word) all |= words[word];
+  return all != 0;
+#endif
 }
 
 // The larger of each pair, where NaN wins.
@@ -89,7 +113,8 @@ AA_INLINE V max_nan(V a, V b) {
   using Bits = decltype(a < b);
   // The selection yields b if either is NaN, and a word of all ones is a NaN.
 #ifdef AA_AVX2
-  if constexpr (sizeof(a[0]) == 4) return bit_cast<V>(bit_cast<Bits>(_mm256_max_ps(a, b)) | (a != a));
+  if constexpr (sizeof(a[0]) == 4)
+    return bit_cast<V>(bit_cast<Bits>(_mm256_max_ps(a, b)) | (a != a));
 #endif
   return bit_cast<V>(bit_cast<Bits>(a > b ? a : b) | (a != a));
 }
@@ -162,6 +187,25 @@ AA_INLINE HalfWords to_half(Vec<float> value) {
 #endif
 }
 
+AA_INLINE Vec<float> encode(Vec<float> value, float) { return value; }
+AA_INLINE Vec<double> encode(Vec<double> value, double) { return value; }
+AA_INLINE HalfWords encode(Vec<float> value, Half) { return to_half(value); }
+AA_INLINE HalfWords encode(Vec<float> value, BFloat16) {
+  const Words words = bit_cast<Words>(value);
+  const Words nearest_even = (words + 0x7fff + (words >> 16 & 1)) >> 16;
+  return narrow(value == value ? nearest_even : Words{} + 0x7fc0);
+}
+
+template <class T>
+using Raw = std::conditional_t<sizeof(T) == 2, uint16_t, T>;
+
+template <class T, int... Lane>
+AA_INLINE auto gather(const T* from, int64_t step, int64_t count,
+                      std::integer_sequence<int, Lane...>) {
+  using Values = typename VectorOf<Raw<T>, sizeof...(Lane)>::type;
+  return Values{(Lane < count ? read<Raw<T>>(from + Lane * step) : Raw<T>{})...};
+}
+
 // Lane `lane` of the result is lane `Pick::from(lane)` of a and b laid end to end.
 template <class Pick, class V, int... Lane>
 AA_INLINE V shuffle(V a, V b, std::integer_sequence<int, Lane...>) {
@@ -188,11 +232,16 @@ struct Alternate {
   }
 };
 
+struct Even {
+  static constexpr int from(int lane) { return 2 * lane; }
+};
+
 template <int Block, class V, int Lanes>
 AA_INLINE void exchange_blocks(V (&rows)[Lanes]) {
   if constexpr (Block < Lanes) {
     constexpr auto lanes = std::make_integer_sequence<int, Lanes>{};
-    AA_UNROLL for (int row = 0; row < Lanes; ++row) {
+    AA_UNROLL
+    for (int row = 0; row < Lanes; ++row) {
       if (row & Block) continue;
       const V a = rows[row], b = rows[row + Block];
       rows[row] = shuffle<Alternate<Lanes, Block, 0>>(a, b, lanes);
@@ -213,29 +262,59 @@ AA_INLINE Vec<float> load(const BFloat16* from) {
   return bit_cast<Vec<float>>(detail::zero_extend(detail::read<HalfWords>(from)) << 16);
 }
 
-AA_INLINE void store(float* to, Vec<float> value) { detail::write(to, value); }
-AA_INLINE void store(double* to, Vec<double> value) { detail::write(to, value); }
-AA_INLINE void store(Half* to, Vec<float> value) {
-  detail::write(&to->bits, detail::to_half(value));
+template <class T>
+AA_INLINE void store(T* to, Vec<T> value) {
+  detail::write(reinterpret_cast<detail::Raw<T>*>(to), detail::encode(value, T{}));
 }
-AA_INLINE void store(BFloat16* to, Vec<float> value) {
-  const Words words = bit_cast<Words>(value);
-  const Words nearest_even = (words + 0x7fff + (words >> 16 & 1)) >> 16;
-  detail::write(&to->bits, detail::narrow(value == value ? nearest_even : Words{} + 0x7fc0));
+
+// A store that bypasses the cache, and so does not read the line first. `to` must be aligned to
+// what is stored, and the thread must call `finish_streaming` afterwards.
+template <class T>
+AA_INLINE void stream(T* to, Vec<T> value) {
+#if defined(AA_AVX512) || defined(AA_AVX2)
+  const auto raw = detail::encode(value, T{});
+  if constexpr (sizeof raw == 16) _mm_stream_si128(reinterpret_cast<__m128i*>(to), (__m128i)raw);
+  else if constexpr (sizeof raw == 32)
+    _mm256_stream_si256(reinterpret_cast<__m256i*>(to), (__m256i)raw);
+  else _mm512_stream_si512(reinterpret_cast<__m512i*>(to), (__m512i)raw);
+#else
+  store(to, value);
+#endif
+}
+
+AA_INLINE void finish_streaming() {
+#ifdef __x86_64__
+  _mm_sfence();
+#endif
+}
+
+template <class T, class V, int N>
+AA_INLINE void store_block(T* to, const V (&values)[N], bool streams) {
+  to = opaque(to);
+  if (streams) {
+    AA_UNROLL
+    for (int v = 0; v < N; ++v) stream(to + v * kLanes<T>, values[v]);
+  } else {
+    AA_UNROLL
+    for (int v = 0; v < N; ++v) store(to + v * kLanes<T>, values[v]);
+  }
+}
+
+template <class T>
+__attribute__((noinline)) Vec<T> load_few(const T* from, int64_t step, int64_t count) {
+  const auto values =
+      detail::gather(from, step, count, std::make_integer_sequence<int, kLanes<T>>{});
+  return load(reinterpret_cast<const T*>(&values));
 }
 
 // Loads `count` values that lie `step` apart; the other lanes are 0.
 template <class T>
-inline Vec<T> load_strided(const T* from, int64_t step, int64_t count) {
+AA_INLINE Vec<T> load_strided(const T* from, int64_t step, int64_t count) {
+  constexpr auto lanes = std::make_integer_sequence<int, kLanes<T>>{};
   if (step == 1 && count >= kLanes<T>) return load(from);
-  T values[kLanes<T>];
-  if (count >= kLanes<T>) {
-    AA_UNROLL for (int lane = 0; lane < kLanes<T>; ++lane) values[lane] = from[lane * step];
-  } else {
-    AA_UNROLL for (int lane = 0; lane < kLanes<T>; ++lane)
-      values[lane] = lane < count ? from[lane * step] : T{};
-  }
-  return load(values);
+  if (count < kLanes<T>) return load_few(from, step, count);
+  const auto values = detail::gather(from, step, kLanes<T>, lanes);
+  return load(reinterpret_cast<const T*>(&values));
 }
 
 template <class T>
@@ -243,14 +322,15 @@ inline void store_strided(T* to, int64_t step, int64_t count, Vec<T> value) {
   if (step == 1 && count >= kLanes<T>) return store(to, value);
   T values[kLanes<T>];
   store(values, value);
-  AA_UNROLL for (int lane = 0; lane < kLanes<T>; ++lane)
+  AA_UNROLL
+  for (int lane = 0; lane < kLanes<T>; ++lane)
     if (lane < count) to[lane * step] = values[lane];
 }
 
 // A whole vector if `count` allows one, and otherwise only the first `count` lanes.
 template <class T>
 AA_INLINE Vec<T> load_up_to(const T* from, int64_t count) {
-  return __builtin_expect(count >= kLanes<T>, 1) ? load(from) : load_strided(from, 1, count);
+  return __builtin_expect(count >= kLanes<T>, 1) ? load(from) : load_few(from, 1, count);
 }
 
 template <class T>
@@ -267,10 +347,25 @@ AA_INLINE Vec<double> to_double(Vec<float> value) {
   return _mm256_cvtps_pd(_mm256_extractf128_ps(value, High));
 #else
   Vec<double> wide{};
-  AA_UNROLL for (int lane = 0; lane < kLanes<double>; ++lane)
+  AA_UNROLL
+  for (int lane = 0; lane < kLanes<double>; ++lane)
     wide[lane] = value[High * kLanes<double> + lane];
   return wide;
 #endif
+}
+
+template <class V>
+AA_INLINE V even_lanes(V first, V second) {
+  constexpr int kCount = sizeof first / sizeof first[0];
+  return detail::shuffle<detail::Even>(first, second, std::make_integer_sequence<int, kCount>{});
+}
+
+// The low or the high half of even[0], odd[0], even[1], odd[1], ...
+template <int High, class V>
+AA_INLINE V interleave(V even, V odd) {
+  constexpr int kCount = sizeof even / sizeof even[0];
+  return detail::shuffle<detail::Zip<kCount, kCount, High>>(
+      even, odd, std::make_integer_sequence<int, kCount>{});
 }
 
 // Transposes within 128-bit groups first, because those shuffles are the cheap ones.
@@ -278,15 +373,18 @@ template <class V, int Lanes>
 AA_INLINE void transpose(V (&rows)[Lanes]) {
   constexpr int kGroup = 16 * Lanes / sizeof(V);
   constexpr auto lanes = std::make_integer_sequence<int, Lanes>{};
-  AA_UNROLL for (int round = 1; round < kGroup; round *= 2) {
+  AA_UNROLL
+  for (int round = 1; round < kGroup; round *= 2) {
     V zipped[Lanes];
-    AA_UNROLL for (int row = 0; row < Lanes; row += 2) {
+    AA_UNROLL
+    for (int row = 0; row < Lanes; row += 2) {
       const int first = row / kGroup * kGroup + row % kGroup / 2;
       const V a = rows[first], b = rows[first + kGroup / 2];
       zipped[row] = detail::shuffle<detail::Zip<Lanes, kGroup, 0>>(a, b, lanes);
       zipped[row + 1] = detail::shuffle<detail::Zip<Lanes, kGroup, 1>>(a, b, lanes);
     }
-    AA_UNROLL for (int row = 0; row < Lanes; ++row) rows[row] = zipped[row];
+    AA_UNROLL
+    for (int row = 0; row < Lanes; ++row) rows[row] = zipped[row];
   }
   detail::exchange_blocks<kGroup>(rows);
 }

@@ -55,6 +55,7 @@ class Rows {
     ends_.reserve(rows + 1);
     entries_.reserve(entries);
   }
+  void set_columns(int columns) { columns_ = columns; }
   void add(const Entry& entry) { entries_.push_back(entry); }
   void end_row() { ends_.push_back(entries()); }
 
@@ -73,6 +74,21 @@ class Rows {
     }
     result.ends_.pop_back();
     return result;
+  }
+
+  // The columns that rows [begin, end) read, judged by the first and the last of them.
+  std::pair<int, int> reach(int begin, int end) const {
+    const Span<Entry> first = (*this)[begin], last = (*this)[end - 1];
+    int low = begin == 0 ? 0 : columns_, high = end == size() ? columns_ : 0;
+    for (const Entry& entry : first) low = std::min(low, entry.index);
+    for (const Entry& entry : last) high = std::max(high, entry.index + 1);
+    return {low, std::max(low, high)};
+  }
+
+  // As `reach`, without the columns that the rows before have read already.
+  std::pair<int, int> fresh_columns(int begin, int end) const {
+    const auto [low, high] = reach(begin, end);
+    return {begin > 0 ? std::clamp(reach(0, begin).second, low, high) : low, high};
   }
 
   Rows pick_rows(const std::vector<int>& rows) const {

@@ -59,8 +59,8 @@ struct Tiling {
   Tile operator[](int64_t task) const {
     const int band = int(task % bands());
     const int64_t slab = task / bands(), channel = slab % groups() * group;
-    return {slab / groups(), channel,          std::min(group, channels - channel),
-            band,            band_begin(band), band_end(band)};
+    return {slab / groups(),  channel,       std::min(group, channels - channel), band,
+            band_begin(band), band_end(band)};
   }
 
   // Calls `body(begin, end)` on ranges of tasks, in parallel. `large` sizes the work.

@@ -14,7 +14,8 @@ struct View {
   int64_t pixel_stride;
   int64_t channel_stride;
   bool planar;
-  const T* limit;  // A vector may be loaded from anywhere that keeps it below this.
+  const T* limit;        // A vector may be loaded from anywhere that keeps it below this.
+  bool streams = false;  // Interleaved only: whether to write with `stream`.
 
   int64_t row_stride() const { return width * pixel_stride; }
   T* row(int64_t index) const { return data + index * row_stride(); }
@@ -37,9 +38,32 @@ template <class T>
 View<T> sample_view(const Maps& maps, int64_t sample) {
   T* const data = static_cast<T*>(maps.data);
   const bool planar = !maps.channels_last || maps.channels == 1;
-  return {data + sample * maps.sample_size(), maps.channels,           maps.width,
-          planar ? 1 : maps.channels,         planar ? maps.area() : 1, planar,
+  return {data + sample * maps.sample_size(),
+          maps.channels,
+          maps.width,
+          planar ? 1 : maps.channels,
+          planar ? maps.area() : 1,
+          planar,
           data + maps.batch * maps.sample_size()};
+}
+
+// A result too large for the cache is written past it, which saves reading it first.
+template <class T>
+bool outgrows_cache(const Maps& maps) {
+  return maps.batch * maps.sample_size() * int64_t(sizeof(T)) >= (8 << 20);
+}
+
+// Whether such a result is interleaved, with pixels that are whole cache lines.
+template <class T>
+bool streams_pixels(const Maps& maps) {
+  return outgrows_cache<T>(maps) && maps.channels_last && maps.channels * sizeof(T) % kLine == 0 &&
+         reinterpret_cast<uintptr_t>(maps.data) % kLine == 0;
+}
+
+// Whether `rows` rows of each plane run straight on into the next plane.
+template <class T>
+bool whole_planes(const View<T>& view, int64_t rows) {
+  return rows * view.width == view.channel_stride;
 }
 
 // Planar samples that are all treated alike as one sample, so that vectors span more planes.
@@ -72,7 +96,8 @@ struct PlaneOffsets {
   int64_t of[kLanes<T>];
 
   AA_INLINE explicit PlaneOffsets(const View<T>& planes) {
-    AA_UNROLL for (int lane = 0; lane < kLanes<T>; ++lane)
+    AA_UNROLL
+    for (int lane = 0; lane < kLanes<T>; ++lane)
       of[lane] = std::min<int64_t>(lane, planes.channels - 1) * planes.channel_stride;
   }
 };
@@ -83,9 +108,22 @@ void copy_run(const S* from, D* to, int64_t length) {
     store_up_to(to + at, length - at, load_up_to(from + at, length - at));
 }
 
+// Copies bytes past the cache.
+inline void stream_run(const void* from, void* to, int64_t bytes) {
+  const auto* const source = static_cast<const char*>(from);
+  auto* const target = static_cast<char*>(to);
+  const int64_t head = std::min<int64_t>(-reinterpret_cast<uintptr_t>(to) % kLine, bytes);
+  const int64_t tail = head + (bytes - head) / kLine * kLine;
+  std::memcpy(target, source, head);
+  for (int64_t at = head; at < tail; at += sizeof(Vec<float>))
+    stream(reinterpret_cast<float*>(target + at),
+           load(reinterpret_cast<const float*>(source + at)));
+  std::memcpy(target + tail, source + tail, bytes - tail);
+}
+
 // Copies the first `pixels` pixels into interleaved scratch.
 template <class T>
-void read_pixels(const View<T>& from, const View<Sum<T>>& to, int64_t pixels) {
+void read_pixels(const View<T> from, const View<Sum<T>> to, int64_t pixels) {
   constexpr int L = kLanes<T>;
   if (!from.planar) {
     for (int64_t pixel = 0; pixel < pixels; ++pixel) {
@@ -101,20 +139,23 @@ void read_pixels(const View<T>& from, const View<Sum<T>>& to, int64_t pixels) {
     const PlaneOffsets<T> offsets(planes);
     const auto copy_block = [&](int64_t at, int count) AA_LAMBDA {
       Vec<T> block[L];
-      AA_UNROLL for (int lane = 0; lane < L; ++lane)
+      AA_UNROLL
+      for (int lane = 0; lane < L; ++lane)
         block[lane] = load_up_to(planes.data + offsets.of[lane] + at, count);
       transpose(block);
-      AA_UNROLL for (int pixel = 0; pixel < L; ++pixel)
+      AA_UNROLL
+      for (int pixel = 0; pixel < L; ++pixel)
         if (pixel < count) store(to.data + (at + pixel) * to.pixel_stride + channel, block[pixel]);
     };
     if (pixels < L) copy_block(0, int(pixels));
-    else for (int64_t at = 0; at < pixels; at += L) copy_block(std::min(at, pixels - L), L);
+    else
+      for (int64_t at = 0; at < pixels; at += L) copy_block(std::min(at, pixels - L), L);
   }
 }
 
 // Copies the first `pixels` pixels out of interleaved scratch.
 template <class T>
-void write_pixels(const View<Sum<T>>& from, const View<T>& to, int64_t pixels) {
+void write_pixels(const View<Sum<T>> from, const View<T> to, int64_t pixels) {
   constexpr int L = kLanes<T>;
   if (!to.planar) {
     if (from.pixel_stride == to.channels && to.pixel_stride == to.channels)
@@ -126,17 +167,30 @@ void write_pixels(const View<Sum<T>>& from, const View<T>& to, int64_t pixels) {
   }
   for (int64_t channel = 0; channel < to.channels; channel += L) {
     const View<T> planes = to.slice(channel, L);
-    const auto copy_block = [&](int64_t at, int count) AA_LAMBDA {
+    const auto copy_block = [&](int64_t at, int count, int64_t lanes) AA_LAMBDA {
       Vec<T> block[L];
-      AA_UNROLL for (int pixel = 0; pixel < L; ++pixel)
-        block[pixel] = load(from.data + (at + std::min(pixel, count - 1)) * from.pixel_stride + channel);
+      const Sum<T>* source = from.data + at * from.pixel_stride + channel;
+      AA_UNROLL
+      for (int pixel = 0; pixel < L; ++pixel) {
+        block[pixel] = load(source);
+        if (pixel + 1 < count) source = opaque(source + from.pixel_stride);
+      }
       transpose(block);
-      AA_UNROLL for (int lane = 0; lane < L; ++lane)
-        if (lane < planes.channels)
-          store_up_to(planes.data + lane * planes.channel_stride + at, count, block[lane]);
+      T* target = planes.data + at;
+      AA_UNROLL
+      for (int lane = 0; lane < L; ++lane) {
+        if (lane < lanes) store_up_to(target, count, block[lane]);
+        if (lane + 1 < lanes) target = opaque(target + planes.channel_stride);
+      }
     };
-    if (pixels < L) copy_block(0, int(pixels));
-    else for (int64_t at = 0; at < pixels; at += L) copy_block(std::min(at, pixels - L), L);
+    if (pixels < L) {
+      copy_block(0, int(pixels), planes.channels);
+    } else if (planes.channels < L) {
+      for (int64_t at = 0; at < pixels; at += L)
+        copy_block(std::min(at, pixels - L), L, planes.channels);
+    } else {
+      for (int64_t at = 0; at < pixels; at += L) copy_block(std::min(at, pixels - L), L, L);
+    }
   }
 }
 
