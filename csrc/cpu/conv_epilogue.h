@@ -48,17 +48,21 @@ class Epilogue {
   }
 
   void raise(const View<R> sums, int64_t sample, int64_t channel, int row) const {
-    const auto [by_sample, by_channel, by_row, by_col] = exponent_.strides;
+    const int64_t by_sample = exponent_.strides[0], by_channel = exponent_.strides[1];
+    const int64_t by_row = exponent_.strides[2], by_col = exponent_.strides[3];
     const R* const exponents = static_cast<const R*>(exponent_.data) + sample * by_sample +
                                channel * by_channel + row * by_row;
     for (int col = 0; col < sums.width; ++col) {
       R* const pixel = sums.data + col * sums.pixel_stride;
-      for (int64_t at = 0; at < sums.channels; at += L) {
-        const R* const first = exponents + col * by_col + at * by_channel;
-        const Vec<R> exponent =
-            by_channel == 0 ? splat(*first) : load_strided(first, by_channel, sums.channels - at);
-        store(pixel + at, VectorPower<R>(load(pixel + at), exponent).value());
-      }
+      for_each_power(
+          pixel, round_up(sums.channels, L),
+          [&](int64_t at) AA_LAMBDA {
+            const R* const first = exponents + col * by_col + at * by_channel;
+            return by_channel == 0 ? splat(*first)
+                                   : load_strided(first, by_channel, sums.channels - at);
+          },
+          [&](const VectorPower<R>& power, int64_t at)
+              AA_LAMBDA { store(pixel + at, power.value()); });
     }
   }
 

@@ -6,7 +6,7 @@
 namespace aa::cpu {
 
 constexpr int kTileRows = 6;
-#if defined(__AVX512F__) || defined(__aarch64__)
+#if AA_VECTOR_BYTES == 64 || defined(__aarch64__)
 constexpr int kMostTileVectors = 4;  // 32 registers
 #else
 constexpr int kMostTileVectors = 2;

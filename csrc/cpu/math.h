@@ -93,4 +93,20 @@ struct VectorMath {
 template <class R>
 using VectorPower = SignedPower<VectorMath<R>, R, Vec<R>>;
 
+// Calls `body(power, offset)` on each vector of `x`, whose `length` is whole vectors. Logarithms go
+// first, in a loop of their own: the processor overlaps short chains of operations better.
+template <class T, class Exponent, class Body>
+AA_INLINE void for_each_power(const T* x, int64_t length, Exponent&& exponent, Body&& body) {
+  using Power = VectorPower<Sum<T>>;
+  constexpr int L = kLanes<T>, kBatch = 32;
+  for (int64_t first = 0; first < length; first += kBatch * L) {
+    const int64_t last = std::min(first + kBatch * L, length);
+    Vec<T> logs[kBatch], *log = logs;
+    for (int64_t at = first; at < last; at += L) *log++ = Power::log_of(load(x + at));
+    log = logs;
+    for (int64_t at = first; at < last; at += L)
+      body(Power(load(x + at), exponent(at), *log++), at);
+  }
+}
+
 }  // namespace aa::cpu

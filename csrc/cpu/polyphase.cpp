@@ -111,7 +111,7 @@ template <class T, Norm N>
 class Chooser {
   using R = Sum<T>;
   static constexpr int L = kLanes<T>;
-  static constexpr int64_t kTileValues = 1 << 17, kTilePlaces = 1 << 12;
+  static constexpr int64_t kTileValues = 1 << 15, kTilePlaces = 1 << 12;
 
  public:
   struct Scratch {
@@ -144,6 +144,13 @@ class Chooser {
     const bool across = blurs_ || (!x.planar && x.channels >= L);
     const int64_t per_column = across ? L : x.pixel_stride;
     if (!across) add_places(x, tile, scratch);
+    if (blurs_ && task + 1 < tiling_.count()) {
+      const Tile next = tiling_[task + 1];
+      const auto [low, high] = rows_.back().fresh_columns(next.begin, next.end);
+      const int64_t pixels = int64_t(tile.end - tile.begin) * filter_.rows.stride * x.width;
+      scratch.resample.ahead = {{next.of<T>(x_), low, high}, {}};
+      scratch.resample.ahead.pace(x.planar ? pixels * x.channels / (L * L / 2) : pixels);
+    }
     for (int phase = 0; phase < filter_.rows.stride; ++phase) {
       double* totals = scratch.totals.filled(x.width * per_column, 0);
       if (blurs_) add_blurred(x, tile, phase, totals, scratch);
@@ -173,7 +180,7 @@ class Chooser {
     rows.height = params.filter.rows.out;
     Tiling tiling(rows, only_subsamples(params.filter)
                             ? 16 * L
-                            : round_up(ceil_div(kTileValues / 4, params.x.area()), L));
+                            : round_up(ceil_div(kTileValues / 2, params.x.area()), L));
     const int64_t per_row = int64_t(params.x.width) * params.filter.rows.stride;
     if (!rows.channels_last && only_subsamples(params.filter))
       return tiling.limit_rows(kTilePlaces / per_row);

@@ -71,21 +71,15 @@ struct Runs {
 
   // Calls `body(power, element, place in the run, count)` on each vector of the task.
   template <class T, class Body>
-  AA_INLINE void for_each_power(const Task& task, const Sum<T>* exponents, Body&& body) const {
+  AA_INLINE void for_each_vector(const Task& task, const Sum<T>* exponents, Body&& body) const {
     using Power = VectorPower<Sum<T>>;
-    constexpr int L = kLanes<T>, kBatch = 32 * L;
+    constexpr int L = kLanes<T>;
     const T* const x = static_cast<const T*>(p.x);
     for (int64_t start = task.begin; start < task.end; start += step) {
       const int64_t size = std::min(length(task), task.end - start), whole = size / L * L;
-      // Logarithms go first, in a loop of their own: the processor overlaps short chains better.
-      for (int64_t first = 0; first < whole; first += kBatch) {
-        const int64_t last = std::min(first + kBatch, whole);
-        Vec<T> logs[kBatch / L], *log = logs;
-        for (int64_t at = first; at < last; at += L) *log++ = Power::log_of(load(x + start + at));
-        log = logs;
-        for (int64_t at = first; at < last; at += L)
-          body(Power(load(x + start + at), load(exponents + at), *log++), start + at, at, L);
-      }
+      for_each_power(
+          x + start, whole, [&](int64_t at) AA_LAMBDA { return load(exponents + at); },
+          [&](const Power& power, int64_t at) AA_LAMBDA { body(power, start + at, at, L); });
       if (const int64_t rest = size - whole)
         body(Power(load_up_to(x + start + whole, rest), load_up_to(exponents + whole, rest)),
              start + whole, whole, rest);
@@ -115,7 +109,7 @@ void forward(const PowerParams& params) {
     for (int64_t index = begin; index < end; ++index) {
       const Task task = runs[index];
       const R* const exponents = runs.spell_out(task, buffer);
-      runs.for_each_power<T>(
+      runs.for_each_vector<T>(
           task, exponents,
           [&](const auto& power, int64_t element, int64_t at, int64_t count) AA_LAMBDA {
             const Vec<R> value = power.value();
@@ -142,7 +136,7 @@ void backward(const PowerParams& params) {
       const Task task = runs[index];
       const R* const exponents = runs.spell_out(task, buffer);
       R* const sums = sum_buffer.filled(runs.length(task), 0);
-      runs.for_each_power<T>(
+      runs.for_each_vector<T>(
           task, exponents,
           [&](const auto& power, int64_t element, int64_t at, int64_t count) AA_LAMBDA {
             const Vec<R> incoming = load_up_to(grad + element, count);

@@ -22,8 +22,9 @@ class Prefetcher {
     next_run_ = reinterpret_cast<uintptr_t>(view.row(begin));
   }
 
-  // Spreads all that is left over this many calls of `step`.
+  // Spreads the lines over this many calls of `step`, unless a pace is set already.
   void pace(int64_t steps) {
+    if (lines_per_step_ || !runs_left_) return;
     const int64_t lines = runs_left_ * ceil_div(run_, kLine);
     lines_per_step_ = int(std::min<int64_t>(ceil_div(lines, std::max<int64_t>(steps, 1)), 64));
   }

@@ -120,8 +120,10 @@ void Resampler<R>::interleaved_row(const View<S>& from, const View<D>& row, Span
     sum_terms_to_scratch(filtered + col * stride, whole_row ? row_stride : channels,
                          from.data + col * pixel_stride, row_stride, terms, from.limit);
   if (channels >= kLanes<R>) {
-    for (int col = 0; col < width; ++col)
+    for (int col = 0; col < width; ++col) {
+      ahead.step();
       sum_terms(to + col * to_stride, channels, streams, filtered, stride, cols[col]);
+    }
     return;
   }
   // A pixel is less than a vector. In a row without gaps, its successors overwrite the excess.

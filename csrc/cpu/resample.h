@@ -33,7 +33,7 @@ class Resampler {
   void operator()(const View<S>& from, const View<D>& to, const Table& rows, int begin, int end,
                   const Table& cols);
 
-  // The next call of a planar map works through this.
+  // Calls work through this; the first does it all, unless a pace is set.
   Lookahead ahead;
 
  private:

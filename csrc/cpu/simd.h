@@ -14,7 +14,7 @@
 #include <immintrin.h>
 #endif
 
-// Tests set this to run the logic of wide vectors on a processor that lacks them.
+// Defining this runs the logic of wide vectors on a processor that lacks them.
 #ifndef AA_VECTOR_BYTES
 #if defined(__AVX512F__)
 #define AA_VECTOR_BYTES 64
