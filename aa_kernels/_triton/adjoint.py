@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import triton.language as tl
 
-from .._geometry import CIRCULAR, REPLICATE, ZEROS, Axis, Window
+from .._geometry import CIRCULAR, Axis, Window, border
 from .launch import ceil_div, plan
 from .maps import Tiling, read_grid
 from .portable import device_function
@@ -101,24 +101,15 @@ def _outputs_near_a_border(stages: _Stages, phases: int) -> Iterator[int]:
 def _samples_read(stages: _Stages, output: int, phase: int) -> set[int]:
     indices = {output}
     for axis, mode in stages:
-        positions = {_border(index * axis.stride + phase, axis.extent, mode) for index in indices}
-        indices = {
-            _border(position + tap * axis.dilation - axis.pad, axis.size, mode)
-            for position in positions - {-1}
+        positions = {border(index * axis.stride + phase, axis.extent, mode) for index in indices}
+        sources = {
+            border(position + tap * axis.dilation - axis.pad, axis.size, mode)
+            for position in positions
+            if position is not None
             for tap in range(axis.width)
-        } - {-1}
-        phase = 0
+        }
+        indices, phase = {source for source in sources if source is not None}, 0
     return indices
-
-
-def _border(index: int, size: int, mode: int) -> int:
-    if mode == ZEROS:
-        return index if 0 <= index < size else -1
-    if mode == CIRCULAR:
-        return index % size
-    if mode == REPLICATE or size == 1:
-        return min(max(index, 0), size - 1)
-    return size - 1 - abs(index % (2 * size - 2) - (size - 1))
 
 
 @device_function
