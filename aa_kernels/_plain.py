@@ -91,11 +91,14 @@ def max_blur(x: Tensor, pool: Pool, options: Blur) -> Tensor:
 
 def components(x: Tensor, stride: Pair, mode: str) -> Tensor:
     """The polyphase components in row-major order, as [N, components, C, rows, cols]."""
-    rows, cols = stride
-    height, width = ((size + step - 1) // step for size, step in zip(x.shape[2:], stride))
-    padded = pad(x, (0, cols - 1, 0, rows - 1), mode)[:, :, : height * rows, : width * cols]
-    parts = [padded[:, :, row::rows, col::cols] for row in range(rows) for col in range(cols)]
-    return torch.stack(parts, dim=1)
+    y = pad(x, (0, stride[1] - 1, 0, stride[0] - 1), mode)
+    # Indices rather than slices, whose clamped bounds exporters cannot reason about.
+    for dim, step in ((3, stride[1]), (2, stride[0])):
+        count = (x.shape[dim] + step - 1) // step
+        starts = torch.arange(step, device=x.device)[:, None]
+        index = starts + step * torch.arange(count, device=x.device)
+        y = y.index_select(dim, index.flatten()).unflatten(dim, (step, count))
+    return y.permute(0, 2, 4, 1, 3, 5).flatten(1, 2)
 
 
 def component(x: Tensor, phase: Tensor, stride: Pair, mode: str) -> Tensor:
