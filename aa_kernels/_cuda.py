@@ -12,6 +12,7 @@ from ._memo import memoize
 from ._native import NativeKernels, load_library
 
 MIN_CAPABILITY = (8, 0)
+TILE_CHANNELS = 128  # `kProductRows` in csrc/cuda/product.h
 MAX_FUSED_SIZE = 2**30 - 1  # of a sample and of the batch, so that one-pass kernels count in int32
 
 
@@ -21,6 +22,12 @@ class CudaKernels(NativeKernels):
 
     def can_fuse(self, step: ConvPass, problem: ConvProblem, x: Tensor) -> bool:
         return _can_fuse(step, problem, x.dtype)
+
+    def fuses(self, step: ConvPass, problem: ConvProblem, x: Tensor) -> bool:
+        # Each tile of output channels reads and blurs the input again, and a 1x1 product is too
+        # short to hide that. This comes from counting bytes, and is not measured.
+        rereads = step != "input_grad" and problem.out_channels > TILE_CHANNELS
+        return self.can_fuse(step, problem, x) and not (rereads and problem.conv.rows.width == 1)
 
     @contextlib.contextmanager
     def tuned(self, **options: int) -> Iterator[None]:

@@ -32,6 +32,8 @@ PYTEST = f"{PYTHON} -m pytest -q --tb=short --maxfail=20 -p no:benchmark -p no:c
 WORKERS = f"-n {max(1, CORES * 3 // 4)} --dist worksteal"
 ON_CUDA = "cuda and not (triton or emulated or sm_)"
 ON_TRITON = "triton and not test_triton_compile"
+# Libraries probe the driver with calls that may fail, which is no fault of a kernel.
+SANITIZER = "compute-sanitizer --error-exitcode 1 --report-api-errors no"
 # The ops that have speed targets, at one shape each.
 SINGLE_OPS = (
     *("blur_pool", "max_blur_pool", "polyphase_pool", "signed_pow"),
@@ -100,7 +102,7 @@ def sanitize() -> Stage:
     for tool in ("memcheck", "racecheck"):
         for name, selection in selections.items():
             only_ours = "" if name == "triton" else "--kernel-name kns=2aa3gpu"
-            command = f"compute-sanitizer --tool {tool} --error-exitcode 1 {only_ours}"
+            command = f"{SANITIZER} --tool {tool} {only_ours}"
             steps.append(Step(f"{tool}-{name}", f"{command} {PYTEST} {selection}", environment))
     return [steps]
 

@@ -27,6 +27,7 @@ from cases import (
     with_layout,
 )
 from cuda_host import emulated_backend
+from kernel_cases import every_kernel
 from recording import run_both_passes
 
 import aa_kernels as aa
@@ -182,6 +183,19 @@ def test_ties_and_non_finite_values_stay_in_their_windows(cuda, case, layout):
         assert torch.equal(actual.isfinite().cpu(), wanted.isfinite())
         finite = (t.cpu().double().nan_to_num(0, 0, 0) for t in (actual, wanted))
         torch.testing.assert_close(*finite, rtol=bound, atol=bound)
+
+
+LONG = [(65536, 1, 4, 4), (1, 65536, 4, 4), (1, 2, 262145, 2)]
+
+
+@on()  # too slow to emulate
+@each_layout
+@pytest.mark.parametrize(
+    "case", [case for shape in LONG for case in every_kernel(shape)[:-1]], ids=str
+)
+def test_fast_kernels_past_launch_grid_limits(cuda, case, layout):
+    """The shared test of these shapes is in float64, which takes the general kernels."""
+    check(cuda, case, torch.bfloat16, layout)
 
 
 def random_case(draw):
