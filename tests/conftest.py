@@ -1,5 +1,8 @@
 import os
 
+# Test processes share the cores, so an idle thread must not spin. Read when PyTorch loads.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 import pytest
 import torch
 

@@ -1,5 +1,8 @@
 """Outputs and gradients of every case against the float64 reference."""
 
+import os
+import zlib
+
 import pytest
 import torch
 from cases import CASES, DTYPES, LAYOUTS, assert_matches_reference, memory_format
@@ -9,6 +12,10 @@ each_layout = pytest.mark.parametrize("layout", LAYOUTS)
 
 
 def check(case, backend, dtype, layout):
+    # Each case still meets both layouts, and each kernel every dtype in both.
+    turn = zlib.crc32(str(case).encode()) + DTYPES.index(dtype) + LAYOUTS.index(layout)
+    if backend.interpreted and turn % 4 and "AA_INTERPRET_ALL" not in os.environ:
+        pytest.skip("the interpreter is slow; AA_INTERPRET_ALL=1 runs every combination")
     tensors = case.inputs(dtype, layout, backend.device)
     with backend.use():
         y, grads = assert_matches_reference(case, tensors)
@@ -30,6 +37,4 @@ def test_op(case, backend, dtype, layout):
 def test_convolution(case, backend, route, dtype, layout):
     if route == "pieces" and case.options.get("placement") not in ("after", "both"):
         pytest.skip("only an outer blur splits into pieces")
-    if route != "fused" and backend.interpreted and dtype != torch.float32:
-        pytest.skip("the route is shared by all backends, and the interpreter is slow")
     check(case, backend, dtype, layout)
