@@ -48,7 +48,7 @@ def main() -> int:
         return 0
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str((RESULTS / "inductor").resolve()))
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler would log each start and stop.
-    machine.prepare()
+    machine.prepare(warm_bytes=min(max(row.batch for row in rows), 32) * 2**26)
     if options.compile_only:
         compile_peers(rows, options)
         return 0

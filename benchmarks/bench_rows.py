@@ -49,7 +49,7 @@ def _race(
     benchmark: BenchmarkFixture, contest: Contest, budget: float
 ) -> tuple[dict[str, float], int]:
     """Median seconds per call, and the number of rounds in which the contenders took turns."""
-    first = {name: machine.seconds_per_call(call) for name, call in contest.calls.items()}
+    first = {name: machine.settled_seconds(call) for name, call in contest.calls.items()}
     repeats = {name: math.ceil(SAMPLE_SECONDS / seconds) for name, seconds in first.items()}
     best_peer = min((first[name] for name in PEERS if name in first), default=math.inf)
     # One timing of a short call is too noisy to rule it out, and repeating it costs little.

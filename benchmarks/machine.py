@@ -6,6 +6,7 @@ import importlib.metadata
 import itertools
 import platform
 import re
+import resource
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -15,13 +16,15 @@ import torch
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
-def prepare() -> None:
+def prepare(warm_bytes: int = 0) -> None:
+    """`warm_bytes` of the heap are touched in advance."""
     torch.backends.cudnn.benchmark = True
     if platform.libc_ver()[0] == "glibc":
         # Keep freed memory: page faults on fresh blocks would swamp the kernels' own time.
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, -1)
+        torch.ones(warm_bytes, dtype=torch.uint8)
 
 
 def clock() -> float:
@@ -36,6 +39,16 @@ def seconds_per_call(call: Callable[[], object], calls: int = 1) -> float:
     for _ in range(calls):
         call()
     return (clock() - start) / calls
+
+
+def settled_seconds(call: Callable[[], object]) -> float:
+    """The time of one call, taken again while a growing heap makes it fault in pages."""
+    for _ in range(6):
+        faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        seconds = seconds_per_call(call)
+        if resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults < 256:
+            break
+    return seconds
 
 
 def peak_bytes(call: Callable[[], object], device: str) -> int:

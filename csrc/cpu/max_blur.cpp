@@ -20,7 +20,7 @@ class Lines {
   static constexpr int L = kLanes<T>;
 
  public:
-  Lookahead ahead;
+  Prefetcher ahead;
 
   Lines(const Window& pool, int64_t step)
       : rows_(pool.rows),
@@ -30,16 +30,27 @@ class Lines {
         pooled_length_(cols_.out * step),
         padded_length_(length_ + 2 * cols_.pad * step + L) {}
 
-  // Writes row `row` of the maxima, which may overhang by a vector.
+  // Writes row `row` of the maxima.
   void pool(const T* plane, const T* limit, int row, R* to) {
-    R* const tops = margins(tops_, -std::numeric_limits<R>::infinity());
     const auto [first, count] = valid_rows(row);
     const T* const from = plane + first * length_;
     const int64_t length = length_, step = step_;
+    if (count == 2 && cols_.width == 2 && cols_.pad == 0 && pooled_length_ >= L) {
+      // Four loads cost less than a trip through scratch.
+      return for_each_block<T, 4>(pooled_length_, [&](int64_t start, auto vectors) AA_LAMBDA {
+        ahead.step();
+        const T *upper = opaque(from + start), *lower = opaque(upper + length);
+        AA_UNROLL
+        for (int at = 0; at < vectors.value * L; at += L)
+          store(to + start + at, max_nan(max_nan(load(upper + at), load(upper + step + at)),
+                                         max_nan(load(lower + at), load(lower + step + at))));
+      });
+    }
+    R* const tops = margins(tops_, -std::numeric_limits<R>::infinity());
     sweep(from + (count - 1) * length, limit,
           [&, count = count](int64_t at, auto vectors, auto read) AA_LAMBDA {
             V best[vectors];
-            if (vectors > 1) ahead.input.step();
+            if (vectors > 1) ahead.step();
             const T* source = opaque(from + at);
             AA_UNROLL
             for (int v = 0; v < vectors.value; ++v) best[v] = read(source + v * L);
@@ -55,22 +66,23 @@ class Lines {
               store_up_to(target + v * L, vectors > 1 ? L : length, best[v]);
           });
     const int width = cols_.width;
-    for_each_block<T, 4>(std::max<int64_t>(pooled_length_, L),
-                         [&](int64_t at, auto vectors) AA_LAMBDA {
-                           if (vectors > 1) ahead.input.step();
-                           V best[vectors];
-                           const R* source = opaque(tops + at);
-                           AA_UNROLL
-                           for (int v = 0; v < vectors.value; ++v) best[v] = load(source + v * L);
-                           for (int across = 1; across < width; ++across) {
-                             source = opaque(source + step);
-                             AA_UNROLL
-                             for (int v = 0; v < vectors.value; ++v)
-                               best[v] = max_nan(load(source + v * L), best[v]);
-                           }
-                           AA_UNROLL
-                           for (int v = 0; v < vectors.value; ++v) store(to + at + v * L, best[v]);
-                         });
+    for_each_block<T>(std::max<int64_t>(pooled_length_, L),
+                      [&](int64_t at, auto vectors) AA_LAMBDA {
+                        if (vectors > 1) ahead.step();
+                        V best[vectors];
+                        const R* source = opaque(tops + at);
+                        AA_UNROLL
+                        for (int v = 0; v < vectors.value; ++v) best[v] = load(source + v * L);
+                        for (int across = 1; across < width; ++across) {
+                          source = opaque(source + step);
+                          AA_UNROLL
+                          for (int v = 0; v < vectors.value; ++v)
+                            best[v] = max_nan(load(source + v * L), best[v]);
+                        }
+                        AA_UNROLL
+                        for (int v = 0; v < vectors.value; ++v)
+                          store_up_to(to + at + v * L, vectors > 1 ? L : pooled_length_, best[v]);
+                      });
   }
 
   // Writes which tap wins each window of row `row`, counting the taps in row-major order.
@@ -159,7 +171,7 @@ class Lines {
       const int64_t readable = limit - last_line;
       return body(0, Constant<1>{}, [=](const T* at) { return load_up_to(at, readable); });
     }
-    for_each_block<T, 4>(length_, [&](int64_t at, auto vectors) AA_LAMBDA {
+    for_each_block<T>(length_, [&](int64_t at, auto vectors) AA_LAMBDA {
       body(at, vectors, [](const T* from) AA_LAMBDA { return load(from); });
     });
   }
@@ -179,38 +191,76 @@ int64_t rows_that_fit(const Tiling& tiling, const Maps& x) {
   return kBandBytes / (tiling.group * x.width * sizeof(Sum<T>));
 }
 
+// The rows of maxima that a band blurs, each in a slot of the scratch. A row that the band before
+// also used keeps its slot, and need not be computed again.
+struct Band {
+  Table table;              // over the slots
+  std::vector<int> rows;    // by slot, or kOutside
+  std::vector<bool> fresh;  // likewise
+
+  Band(const Table& whole, int begin, int end, const Band* before) {
+    const Excerpt<Term> excerpt(whole, begin, end);
+    const std::vector<int>& needed = excerpt.sources;
+    if (before) rows = before->rows;
+    rows.resize(std::max(rows.size(), needed.size()), kOutside);
+    fresh.resize(rows.size());
+    std::vector<int> slots(needed.size(), kOutside);
+    for (int slot = 0; slot < int(rows.size()); ++slot) {
+      const auto at = std::lower_bound(needed.begin(), needed.end(), rows[slot]);
+      if (at != needed.end() && *at == rows[slot]) slots[at - needed.begin()] = slot;
+      else rows[slot] = kOutside;
+    }
+    for (int at = 0, slot = 0; at < int(needed.size()); ++at) {
+      if (slots[at] != kOutside) continue;
+      while (rows[slot] != kOutside) ++slot;
+      slots[at] = slot, rows[slot] = needed[at], fresh[slot] = true;
+    }
+    for (int row = 0; row < excerpt.rows.size(); ++row) {
+      for (const Term& term : excerpt.rows[row]) table.add({slots[term.index], term.wide});
+      table.end_row();
+    }
+  }
+};
+
 template <class T>
 void forward(const MaxBlurParams& params) {
   using R = Sum<T>;
   const Maps x = merge_planar_samples(params.x), y = merge_planar_samples(params.y);
-  const Axis& down = params.filter.rows;
   Tiling tiling(y, kLanes<T>);
-  tiling.limit_rows(std::max<int64_t>(rows_that_fit<T>(tiling, x), 4 * down.width) / down.stride)
+  // Interleaved rows are long runs by themselves, so their bands can be short enough to stay hot.
+  const int64_t height = rows_that_fit<T>(tiling, x) / params.filter.rows.stride;
+  tiling.limit_rows(x.channels_last ? height / 4 : height, x.channels_last ? 1 : 4)
       .share_among_threads();
   const Table rows = row_table(params.filter), cols = col_table(params.filter);
-  std::vector<Excerpt<Term>> bands;
+  std::vector<Band> bands;
+  bands.reserve(tiling.bands());
   for (int band = 0; band < tiling.bands(); ++band)
-    bands.emplace_back(rows, tiling.band_begin(band), tiling.band_end(band));
+    bands.emplace_back(rows, tiling.band_begin(band), tiling.band_end(band),
+                       band ? &bands.back() : nullptr);
   tiling.run(x, [&](int64_t begin, int64_t end) {
     Lines<T> lines(params.pool, sample_view<T>(x, 0).pixel_stride);
     Resampler<R> resample;
     Buffer<R> buffer;
     for (int64_t task = begin; task < end; ++task) {
       const Tile tile = tiling[task];
-      const auto& [table, sources] = bands[tile.band];
+      const Band& band = bands[tile.band];
       const View<T> from = tile.of<T>(x);
       if (task + 1 < end) {
         const Tile next = tiling[task + 1];
-        const auto [low, high] = rows.reach(next.begin, next.end);
-        lines.ahead.input = {next.of<T>(x), low, std::min(high + params.pool.rows.width, x.height)};
-        lines.ahead.input.pace(sources.size() * from.channels * from.width / (2 * kLanes<T>));
+        const auto [low, high] = rows.fresh_columns(next.begin, next.end);
+        const int lead = params.pool.rows.width - 1 - params.pool.rows.pad;
+        lines.ahead = {next.of<T>(x), next.band ? std::min(low + lead, x.height) : 0,
+                       std::min(high + lead, x.height)};
+        lines.ahead.pace((high - low) * from.channels * from.width / (4 * kLanes<T>));
       }
-      const View<R> maxima = scratch_like(from, buffer, sources.size(), params.pool.cols.out);
+      const View<R> maxima =
+          scratch_like(from, buffer, bands.back().rows.size(), params.pool.cols.out);
       for (int64_t plane = 0; plane < (from.planar ? from.channels : 1); ++plane)
-        for (size_t row = 0; row < sources.size(); ++row)
-          lines.pool(from.slice(plane, 1).data, from.limit, sources[row],
-                     maxima.slice(plane, 1).row(row));
-      resample(maxima, tile.of<T>(y).from_row(tile.begin), table, 0, table.size(), cols);
+        for (size_t slot = 0; slot < band.rows.size(); ++slot)
+          if (task == begin ? band.rows[slot] != kOutside : band.fresh[slot])
+            lines.pool(from.slice(plane, 1).data, from.limit, band.rows[slot],
+                       maxima.slice(plane, 1).row(slot));
+      resample(maxima, tile.of<T>(y).from_row(tile.begin), band.table, 0, band.table.size(), cols);
     }
   });
 }

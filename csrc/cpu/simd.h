@@ -396,8 +396,10 @@ AA_INLINE void for_each_block(int64_t length, Body&& body) {
   constexpr int L = kLanes<T>;
   int64_t at = 0;
   for (; at + Most * L <= length; at += Most * L) body(at, Constant<Most>{});
-  if constexpr (Most > 4)
+  if constexpr (Most > 4) {
     if (at + 4 * L <= length) body(at, Constant<4>{}), at += 4 * L;
+    if (at + 3 * L <= length) body(at, Constant<3>{}), at += 3 * L;
+  }
   if constexpr (Most > 2)
     if (at + 2 * L <= length) body(at, Constant<2>{}), at += 2 * L;
   for (; at < length; at += L) body(std::min(at, length - L), Constant<1>{});
