@@ -4,7 +4,6 @@ import os
 
 import pytest
 import torch
-
 from cases import LAYOUTS, assert_matches_reference
 from random_cases import draw
 

@@ -4,7 +4,6 @@ import os
 import zlib
 
 import pytest
-import torch
 from cases import CASES, DTYPES, LAYOUTS, assert_matches_reference, memory_format
 
 each_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=lambda dtype: str(dtype)[6:])
