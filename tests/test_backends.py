@@ -25,7 +25,8 @@ def launches(monkeypatch):
     def spy(name, kernel):
         return lambda *args: (names.append(name), kernel(*args))[1]
 
-    methods = [method for method in vars(Kernels) if method[0] != "_" and "fuse" not in method]
+    public = [name for name, value in vars(Kernels).items() if name[0] != "_" and callable(value)]
+    methods = [method for method in public if "fuse" not in method]
     for name in BACKENDS:
         kernels = _backends.load(name)
         for method in methods if isinstance(kernels, Kernels) else ():

@@ -17,6 +17,8 @@ NATIVE_CASES = [*TINY, *(case for case in CASES if str(case) in WIDE_CONVS)]
 
 def invalid_values(value):
     """Stand-ins for `value` that no operator can take."""
+    if isinstance(value, tuple) and not value:  # an absent outer blur
+        return [[1]]
     if isinstance(value, torch.Tensor):
         return [value.detach().to(torch.int8)]
     if isinstance(value, (list, tuple)):
@@ -33,7 +35,7 @@ def doubtful_values(value):
         smaller = [tensor.narrow(dim, 0, n - 1).clone() for dim, n in enumerate(tensor.shape)]
         repeated = tensor.flatten()[0].clone().expand(tensor.shape)
         return [*smaller, tensor[None], repeated, tensor.half()]
-    if isinstance(value, (list, tuple)):
+    if isinstance(value, (list, tuple)) and value:
         nearby = changed_items(value, lambda n: (n - 1, n + 1, n + 7)) if is_ints(value) else ()
         return [value[:-1], [*value, value[-1]], *nearby]
     if isinstance(value, bool):

@@ -9,7 +9,8 @@ CAPABILITIES = {"default": "baseline", "avx2": "avx2", "avx512": "avx512"}  # na
 LOAD = "from aa_kernels import _backends; print(_backends.load('cpp').instruction_set)"
 CHECK_VALUES = """
 import pytest
-raise SystemExit(pytest.main(["-qx", "tests/test_values.py", "-k", "cpp and not unfused"]))
+files = ["tests/test_values.py", "tests/test_cpu_paths.py"]
+raise SystemExit(pytest.main(["-qx", *files, "-k", "not (triton or cuda or unfused or pieces)"]))
 """
 
 

@@ -235,7 +235,7 @@ inline ConvParams conv_params(const Tensor& x, const Tensor& y, const Tensor& we
                               const Window& conv, int64_t groups, const Ints& outer_window,
                               const Doubles& outer_taps) {
   require_chained(filter, conv);
-  const bool has_outer = !outer_window.empty();
+  const bool has_outer = !outer_window.empty() || !outer_taps.empty();
   const Filter outer = has_outer ? parse_filter(outer_window, outer_taps) : Filter{};
   if (has_outer) {
     AA_REQUIRE(x.is_cpu() && !phase);

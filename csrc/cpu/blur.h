@@ -21,9 +21,8 @@ class BlurTasks {
         tiling_(to_, round_up(ceil_div(kLeastTileValues, std::max(from_.area(), to_.area())),
                               kLanes<T>)) {
     const int64_t bytes = tiling_.group * std::max(from_.area(), to_.area()) * sizeof(T);
-    tiling_.limit_rows(
-        std::max<int64_t>(kMostTileBytes * to_.height / bytes, to_.channels_last ? 2 : 8),
-        to_.channels_last ? 2 : 4);
+    const int unit = to_.channels_last ? 2 : 2 * to_.channels <= kLanes<T> ? 2 * kLanes<T> : 8;
+    tiling_.limit_rows(std::max<int64_t>(kMostTileBytes * to_.height / bytes, unit), unit);
     tiling_.share_among_threads();
     const auto oriented = [&](Table table) { return transpose ? table.transposed() : table; };
     for (int phase = 0; phase < phases_.row_count(); ++phase)

@@ -31,13 +31,6 @@ int find_or_add_row(Table& table, const Terms& terms) {
   return table.size() - 1;
 }
 
-Table identity(int size) {
-  Table table(size);
-  table.reserve(size, size);
-  for (int at = 0; at < size; ++at) table.add({at, 1.0}), table.end_row();
-  return table;
-}
-
 Patches make_patches(const Table& blur, const Axis& axis, Mode mode, int phases) {
   Patches patches{axis, std::vector<Table>(phases, Table(blur.columns()))};
   for (int phase = 0; phase < phases; ++phase) {
@@ -289,7 +282,8 @@ AxisPlan direct_plan(const Patches& patches) {
       sources.push_back(source);
     }
   }
-  AxisPlan plan{{}, Products(int(distinct.size())), {identity(axis.out)}, identity(axis.width)};
+  AxisPlan plan{
+      {}, Products(int(distinct.size())), {identity_table(axis.out)}, identity_table(axis.width)};
   for (const Table& table : patches.by_phase) plan.gathers.push_back(table.pick_rows(distinct));
   for (int output = 0; output < axis.out; ++output) {
     for (int tap = 0; tap < axis.width; ++tap)

@@ -143,7 +143,8 @@ class Chooser {
     const View<T> x = tile.of<T>(x_);
     const bool across = blurs_ || (!x.planar && x.channels >= L);
     const int64_t per_column = across ? L : x.pixel_stride;
-    if (!across) add_places(x, tile, scratch);
+    const bool deep = !across && x.planar && x_.channels >= L;
+    if (deep) add_places(x, tile, scratch);
     if (blurs_ && task + 1 < tiling_.count()) {
       const Tile next = tiling_[task + 1];
       const auto [low, high] = rows_.back().fresh_columns(next.begin, next.end);
@@ -155,7 +156,8 @@ class Chooser {
       double* totals = scratch.totals.filled(x.width * per_column, 0);
       if (blurs_) add_blurred(x, tile, phase, totals, scratch);
       else if (across) add_pixels(x, tile, phase, totals, scratch);
-      else sum_rows(tile, phase, x.row_stride(), totals, scratch);
+      else if (deep) sum_rows(tile, phase, x.row_stride(), totals, scratch);
+      else add_rows(x, tile, phase, totals);
       sum_columns(totals, per_column, norms + int64_t(phase) * filter_.cols.stride);
     }
   }
@@ -182,9 +184,10 @@ class Chooser {
                             ? 16 * L
                             : round_up(ceil_div(kTileValues / 2, params.x.area()), L));
     const int64_t per_row = int64_t(params.x.width) * params.filter.rows.stride;
-    if (!rows.channels_last && only_subsamples(params.filter))
+    if (!rows.channels_last && rows.channels >= L && only_subsamples(params.filter))
       return tiling.limit_rows(kTilePlaces / per_row);
-    return tiling.limit_rows(std::max<int64_t>(kTileValues / (per_row * tiling.group), 4), 4);
+    const int least = tiling.group < L ? 32 : 4;  // enough to repay summing the columns
+    return tiling.limit_rows(std::max<int64_t>(kTileValues / (per_row * tiling.group), least), 4);
   }
 
   // Sums over the planes, into one norm for each place in the tile's rows of the padded map.
@@ -206,6 +209,21 @@ class Chooser {
       const double* places = scratch.places.data() + (row * filter_.rows.stride + phase) * length;
       for (int64_t at = 0; at < length; at += kLanes<double>)
         store(totals + at, merge<N>(load(totals + at), load(places + at)));
+    }
+  }
+
+  // With few channels, the rows of one phase stand in for planes.
+  void add_rows(const View<T>& x, const Tile& tile, int phase, double* totals) const {
+    const Axis& rows = filter_.rows;
+    const int last = rows.position(tile.end - 1, phase, filter_.mode);
+    for (int64_t plane = 0; plane < (x.planar ? x.channels : 1); ++plane) {
+      View<T> lines = x.slice(plane, 1);
+      if (last != kOutside) add_along<N>(lines, last, last + 1, totals);
+      if (tile.end - tile.begin == 1) continue;
+      lines = lines.from_row(tile.begin * rows.stride + phase);
+      lines.planar = true, lines.channels = tile.end - tile.begin - 1;
+      lines.channel_stride = rows.stride * x.row_stride();
+      add_along<N>(lines, 0, 1, totals);
     }
   }
 

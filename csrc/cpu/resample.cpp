@@ -86,6 +86,38 @@ void Resampler<R>::planar_rows(const View<S>& from, const View<R>& to, const Tab
   else filter_columns(Constant<1>{});
 }
 
+// Too few planes to fill a vector: the filtered rows of one stand in for planes.
+template <class R>
+template <class S, class D>
+void Resampler<R>::single_plane(const View<S>& from, const View<D>& to, const Table& rows,
+                                int begin, int end, const Table& cols) {
+  constexpr int L = kLanes<R>;
+  const int64_t stride = round_up(from.width, L) | L;
+  R* const lines = lines_.reserve(kRowsTogether * L * stride);
+  const Table unchanged = identity_table(kRowsTogether);
+  for (int row = begin; row < end;) {
+    // Lane l holds `height` consecutive rows, so that the lanes lie evenly in the result.
+    const int height = std::clamp((end - row) / L, 1, kRowsTogether);
+    const int lanes = std::min(L, end - row);
+    for (int line = 0; line < lanes * height; ++line)
+      sum_terms_to_scratch(lines + line * stride, from.width, from.data, from.width,
+                           rows[row + line], from.limit);
+    const View<R> source{lines,
+                         lanes,
+                         int(stride),
+                         1,
+                         height * stride,
+                         true,
+                         lines + kRowsTogether * L * stride + L};
+    const View<R> result = interleaved_scratch(result_, height, to.width, lanes);
+    planar_rows(source, result, unchanged, 0, height, cols);
+    const int64_t pixels = int64_t(height) * to.width;
+    write_pixels(result, View<D>{to.row(row - begin), lanes, to.width, 1, pixels, true, to.limit},
+                 pixels);
+    row += lanes * height;
+  }
+}
+
 template <class R>
 template <class S, class D>
 void Resampler<R>::interleaved_row(const View<S>& from, const View<D>& row, Span<Term> terms,
@@ -145,6 +177,11 @@ void Resampler<R>::operator()(const View<S>& from, const View<D>& to, const Tabl
     ahead.pace(int64_t(end - begin) * to.width);
     for (int row = begin; row < end; ++row)
       interleaved_row(from, to.from_row(row - begin), rows[row], cols);
+    return;
+  }
+  if (from.planar && to.planar && 2 * from.channels <= L && end - begin >= L) {
+    for (int64_t plane = 0; plane < from.channels; ++plane)
+      single_plane(from.slice(plane, 1), to.slice(plane, 1), rows, begin, end, cols);
     return;
   }
   const int64_t steps_per_row = ceil_div(from.width, L) + to.width / (2 * kRowsTogether);

@@ -41,9 +41,13 @@ class Resampler {
   void planar_rows(const View<S>& from, const View<R>& to, const Table& rows, int begin, int count,
                    const Table& cols);
   template <class S, class D>
+  void single_plane(const View<S>& from, const View<D>& to, const Table& rows, int begin, int end,
+                    const Table& cols);
+  template <class S, class D>
   void interleaved_row(const View<S>& from, const View<D>& to, Span<Term> terms, const Table& cols);
 
   Buffer<R> filtered_;  // after the pass along rows
+  Buffer<R> lines_;     // of a single plane, likewise
   Buffer<R> result_;    // on its way to another layout
 };
 

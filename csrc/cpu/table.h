@@ -129,6 +129,13 @@ inline std::vector<int> range(int begin, int end) {
   return values;
 }
 
+inline Table identity_table(int size) {
+  Table table(size);
+  table.reserve(size, size);
+  for (int at = 0; at < size; ++at) table.add({at, 1.0}), table.end_row();
+  return table;
+}
+
 // Rows [begin, end) of a table over only the columns that they use, which are `sources`.
 template <class Entry>
 struct Excerpt {
