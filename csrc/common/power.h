@@ -20,14 +20,14 @@ struct SignedPower {
 
   AA_INLINE V value() const {
     // An infinite x to the power 0 is 1, which 0 * inf would lose; a NaN x must stay NaN.
-    const V scaled = exponent * ((exponent == 0) & (log > 0) ? V{} : log);
-    return (exponent == 1) | (x == 0) ? x : Math::with_sign(Math::exp2(scaled), x);
+    const V scaled = exponent * (((exponent == 0) & (log > 0)) ? V{} : log);
+    return ((exponent == 1) | (x == 0)) ? x : Math::with_sign(Math::exp2(scaled), x);
   }
 
   // A second exp2 rather than value / x, which fails where the value overflows or underflows.
   AA_INLINE V by_base() const {
     const V slope = exponent * Math::exp2((exponent - 1) * log);
-    return exponent == 1 ? V{} + 1 : ((exponent == 0) | (x == 0) ? V{} : slope);
+    return exponent == 1 ? V{} + 1 : (((exponent == 0) | (x == 0)) ? V{} : slope);
   }
 
   AA_INLINE V by_exponent() const { return value() * (log * Real(0.6931471805599453)); }
