@@ -75,7 +75,8 @@ Blocks::Blocks(const ConvParams& params, Pass pass, int64_t depth, int value_byt
   } else {
     // Sized for the L2 cache, but with rows enough to repay loading each chunk's weights.
     const double classes = double(cols_.classes.size()) * cols_.classes.size();
-    const double least_rows = depth >= 256 || pass == Pass::weight_grad ? 384 : 192;
+    const int64_t group = params.x.channels / params.groups;
+    const double least_rows = group >= 256 || pass == Pass::weight_grad ? 384 : 192;
     samples =
         std::max((256 << 10) / bytes, std::min(least_rows * classes / sums, (8 << 20) / bytes));
   }

@@ -48,32 +48,42 @@ class Multiplier {
   }
 
  private:
+  // Tiles of 4 to 6 rows all run at full speed, so a class is shared evenly among them.
   template <int Vectors>
-  __attribute__((noinline)) void multiply(const Chunk& chunk, const R* inputs, R* sums) {
-    const int64_t count = input_offsets_.size(), depth = layout_.depth();
-    for (int64_t first = 0; first < count; first += kTileRows) {
-      int64_t members[kTileRows];  // A ragged tile repeats its last row.
-      AA_UNROLL
-      for (int row = 0; row < kTileRows; ++row) members[row] = std::min(first + row, count - 1);
-      // In rising order, so that each panel overwrites the spare lanes of the one before.
-      for (int64_t index = 0; index < chunk.panels; ++index) {
-        const Panel& panel = layout_.panel(chunk.first_panel + index);
-        const R* rows[kTileRows];
-        AA_UNROLL
-        for (int row = 0; row < kTileRows; ++row)
-          rows[row] = inputs + input_offsets_[members[row]] + (panel.input - chunk.input);
-        ahead.step();
-        RegisterTile<R, Vectors> tile;
-        for (const Factor<R>& factor : factors_)
-          tile.multiply(rows, factor.weights.first + index * factor.weights.stride, depth,
-                        [offset = factor.offset](int64_t k) { return offset + k; });
-        AA_UNROLL
-        for (int row = 0; row < kTileRows; ++row) {
-          R* const to = sums + sum_offsets_[members[row]] + (panel.output - chunk.output);
-          AA_UNROLL
-          for (int v = 0; v < Vectors; ++v) store(to + v * kLanes<R>, tile.sums[row][v]);
-        }
+  void multiply(const Chunk& chunk, const R* inputs, R* sums) {
+    const int64_t count = input_offsets_.size();
+    for (int64_t first = 0, height; first < count; first += height) {
+      height = even_part(count - first, kTileRows);
+      if (height == 6) multiply_rows<Vectors, 6>(chunk, inputs, sums, first, height);
+      else if (height == 5) multiply_rows<Vectors, 5>(chunk, inputs, sums, first, height);
+      else multiply_rows<Vectors, 4>(chunk, inputs, sums, first, height);
+    }
+  }
+
+  template <int Vectors, int Height>
+  __attribute__((noinline)) void multiply_rows(const Chunk& chunk, const R* inputs, R* sums,
+                                               int64_t first, int64_t height) {
+    const R* sources[Height];
+    R* targets[Height];
+    AA_UNROLL
+    for (int row = 0; row < Height; ++row) {
+      const int64_t member = first + std::min<int64_t>(row, height - 1);  // Spare rows repeat.
+      sources[row] = inputs + input_offsets_[member], targets[row] = sums + sum_offsets_[member];
+    }
+    const int64_t depth = layout_.depth();
+    // In rising order, so that each panel overwrites the spare lanes of the one before.
+    for (int64_t index = 0; index < chunk.panels; ++index) {
+      const Panel& panel = layout_.panel(chunk.first_panel + index);
+      ahead.step();
+      RegisterTile<R, Vectors, Height> tile;
+      for (const Factor<R>& factor : factors_) {
+        const int64_t offset = factor.offset + panel.input - chunk.input;
+        tile.multiply(sources, factor.weights.first + index * factor.weights.stride, depth,
+                      [=](int64_t k) { return offset + k; });
       }
+      AA_UNROLL
+      for (int row = 0; row < Height; ++row)
+        store_block(targets[row] + (panel.output - chunk.output), tile.sums[row], false);
     }
   }
 

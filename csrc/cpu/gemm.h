@@ -12,16 +12,16 @@ constexpr int kMostTileVectors = 4;  // 32 registers
 constexpr int kMostTileVectors = 2;
 #endif
 
-template <class R, int Vectors>
+template <class R, int Vectors, int Height = kTileRows>
 struct RegisterTile {
   static constexpr int L = kLanes<R>;
   static constexpr int kWidth = Vectors * L;
 
-  Vec<R> sums[kTileRows][Vectors] = {};
+  Vec<R> sums[Height][Vectors] = {};
 
   // Adds rows[r][offset(k)] * panel[k][:] to row r, for each k below `depth`.
   template <class Offset>
-  AA_INLINE void multiply(const R* const (&rows)[kTileRows], const R* panel, int64_t depth,
+  AA_INLINE void multiply(const R* const (&rows)[Height], const R* panel, int64_t depth,
                           Offset offset) {
     _Pragma("GCC unroll 4") for (int64_t k = 0; k < depth; ++k, panel += kWidth) {
       const int64_t at = offset(k);
@@ -29,7 +29,7 @@ struct RegisterTile {
       AA_UNROLL
       for (int v = 0; v < Vectors; ++v) weights[v] = load(panel + v * L);
       AA_UNROLL
-      for (int row = 0; row < kTileRows; ++row) {
+      for (int row = 0; row < Height; ++row) {
         const Vec<R> value = splat(rows[row][at]);
         AA_UNROLL
         for (int v = 0; v < Vectors; ++v) sums[row][v] += value * weights[v];

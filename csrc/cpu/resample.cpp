@@ -67,7 +67,7 @@ void Resampler<R>::planar_rows(const View<S>& from, const View<R>& to, const Tab
   const int64_t row_stride = to.row_stride(), pixel_stride = to.pixel_stride;
   const auto filter_columns = [&](auto together) AA_LAMBDA {
     for (int col = 0, last = cols.size(); col < last; ++col) {
-      if (col % 2 == 0) ahead.step();
+      if (col % 8 == 0) ahead.step();
       Vec<R> sums[together] = {};
       for (const Term& term : cols[col]) {
         const R* source = opaque(filtered + int64_t(term.index) * kColumn);
@@ -184,7 +184,7 @@ void Resampler<R>::operator()(const View<S>& from, const View<D>& to, const Tabl
       single_plane(from.slice(plane, 1), to.slice(plane, 1), rows, begin, end, cols);
     return;
   }
-  const int64_t steps_per_row = ceil_div(from.width, L) + to.width / (2 * kRowsTogether);
+  const int64_t steps_per_row = ceil_div(from.width, L) + to.width / (8 * kRowsTogether);
   ahead.pace(ceil_div(from.channels, L) * (end - begin) * steps_per_row);
   const int64_t group = from.planar ? L : from.channels;
   for (int64_t channel = 0; channel < from.channels; channel += group) {
