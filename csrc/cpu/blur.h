@@ -15,6 +15,9 @@ class BlurTasks {
   BlurTasks(const BlurParams& params, bool transpose)
       : transpose_(transpose),
         shuffles_(!params.x.channels_last && halves_columns(params.filter)),
+        halves_(!params.x.channels_last && !transpose && !params.phase &&
+                blurs_halves(params.filter)),
+        filter_(params.filter),
         from_(arrange(transpose ? params.y : params.x, params)),
         to_(arrange(transpose ? params.x : params.y, params)),
         phases_(params.phase, params.filter),
@@ -58,7 +61,7 @@ class BlurTasks {
     const bool streams = streams_pixels<T>(to_);
     for (int64_t task = begin; task < end; ++task) {
       const Tile tile = tiling_[task];
-      if (prefetches && !shuffles_ && task + 1 < end) {
+      if (prefetches && !shuffles_ && !halves_ && task + 1 < end) {
         const Tile next = tiling_[task + 1];
         const auto [low, high] =
             rows_[phases_.row(next.sample)].fresh_columns(next.begin, next.end);
@@ -87,13 +90,16 @@ class BlurTasks {
     const View<T> from = tile.of<T>(from_);
     const Table& rows = rows_[phases_.row(tile.sample)];
     const int phase = phases_.col(tile.sample);
-    if (!shuffles_) scratch.resample(from, to, rows, tile.begin, tile.end, cols_[phase]);
+    if (halves_) blur_halves(from, to, rows, tile.begin, tile.end, filter_);
+    else if (!shuffles_) scratch.resample(from, to, rows, tile.begin, tile.end, cols_[phase]);
     else if (transpose_) double_columns(from, to, rows, tile.begin, tile.end, phase);
     else halve_columns(from, to, rows, tile.begin, tile.end, phase);
   }
 
   bool transpose_;
   bool shuffles_;
+  bool halves_;
+  Filter filter_;
   Maps from_;
   Maps to_;
   Phases phases_;

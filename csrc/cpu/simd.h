@@ -232,8 +232,9 @@ struct Alternate {
   }
 };
 
-struct Even {
-  static constexpr int from(int lane) { return 2 * lane; }
+template <int First, int Step>
+struct Every {
+  static constexpr int from(int lane) { return First + Step * lane; }
 };
 
 template <int Block, class V, int Lanes>
@@ -354,10 +355,12 @@ AA_INLINE Vec<double> to_double(Vec<float> value) {
 #endif
 }
 
-template <class V>
-AA_INLINE V even_lanes(V first, V second) {
+// Every `Step`-th lane of two vectors laid end to end, from lane `First`.
+template <int First, int Step, class V>
+AA_INLINE V every(V first, V second) {
   constexpr int kCount = sizeof first / sizeof first[0];
-  return detail::shuffle<detail::Even>(first, second, std::make_integer_sequence<int, kCount>{});
+  return detail::shuffle<detail::Every<First, Step>>(first, second,
+                                                     std::make_integer_sequence<int, kCount>{});
 }
 
 // The low or the high half of even[0], odd[0], even[1], odd[1], ...
