@@ -161,6 +161,7 @@ CASES = [
     blur("default", (2, 16, 12, 20)),
     *(blur(mode, (2, 7, 9, 10), taps=SKEWED_4, padding_mode=mode) for mode in MODES),
     *(blur(f"wrap-{mode}", (1, 3, 2, 3), taps=aa.binomial(7), padding_mode=mode) for mode in MODES),
+    *(blur(f"wide-{mode}", (1, 2, 5, 38), taps=SKEWED, padding_mode=mode) for mode in MODES),
     blur("stride-1", (1, 33, 7, 17), taps=SKEWED, stride=1),
     blur("stride-3x1", (2, 1, 11, 37), taps=aa.gaussian(5, 1.0), stride=(3, 1)),
     blur("stride-past-taps", (1, 4, 13, 13), taps=(0.3, 0.6), stride=4),

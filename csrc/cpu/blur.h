@@ -16,7 +16,7 @@ class BlurTasks {
       : transpose_(transpose),
         shuffles_(!params.x.channels_last && halves_columns(params.filter)),
         halves_(!params.x.channels_last && !transpose && !params.phase &&
-                blurs_halves(params.filter)),
+                blurs_halves<T>(params.filter)),
         filter_(params.filter),
         from_(arrange(transpose ? params.y : params.x, params)),
         to_(arrange(transpose ? params.x : params.y, params)),

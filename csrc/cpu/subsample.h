@@ -21,11 +21,12 @@ inline bool halves_columns(const Filter& filter) {
          rows.size == rows.stride * rows.out && rows.extent == rows.size;
 }
 
-// Whether `blur_halves` applies.
-inline bool blurs_halves(const Filter& filter) {
+// Whether `blur_halves` applies. Short rows and half precision measure faster on the general path.
+template <class T>
+bool blurs_halves(const Filter& filter) {
   const Axis& cols = filter.cols;
   return cols.width == 3 && cols.pad == 1 && cols.stride == 2 && cols.size == 2 * cols.out &&
-         filter.mode != Mode::circular;
+         filter.mode != Mode::circular && cols.out >= kLanes<T> && sizeof(T) > 2;
 }
 
 // How far a task may write from the plane that starts at `target`.
