@@ -21,7 +21,7 @@ inline bool halves_columns(const Filter& filter) {
          rows.size == rows.stride * rows.out && rows.extent == rows.size;
 }
 
-// Whether `blur_halves` applies. Short rows and half precision measure faster on the general path.
+// Whether `blur_halves` applies. Short rows and half precision gain nothing from it.
 template <class T>
 bool blurs_halves(const Filter& filter) {
   const Axis& cols = filter.cols;
