@@ -153,7 +153,7 @@ TINY = [
     conv("tiny", (1, 2, 4, 3), (2, 2, 3, 3)),
     conv("tiny-depthwise", (1, 2, 4, 3), (2, 1, 3, 3), groups=2),
     conv("tiny-after", (1, 2, 4, 4), (2, 2, 3, 3), placement="after"),
-    polyphase_conv("tiny", (2, 2, 4, 3), (2, 2, 3, 3), exponent=(2, 1, 1)),
+    polyphase_conv("tiny", (2, 2, 4, 3), (2, 2, 3, 3), exponent=(2, 2, 2)),
 ]
 
 CASES = [
