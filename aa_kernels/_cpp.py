@@ -8,7 +8,8 @@ from torch import Tensor
 from ._kernels import ConvPass, ConvProblem
 from ._layout import sum_dtype
 from ._memo import memoize
-from ._native import NativeKernels, load_library
+from ._native import load_library
+from ._segments import SegmentingKernels
 
 MOST_FOLDED_TAPS = 13  # of all steps together, as in csrc/cpu/library.cpp
 # In multiply-adds: a value's trip through memory, a launch, and preparing one tap of a stencil.
@@ -21,7 +22,7 @@ MATRIX_UNITS = {
 }
 
 
-class CppKernels(NativeKernels):
+class CppKernels(SegmentingKernels):
     device_type = "cpu"
     takes_outer_blur = True
     products_per_launch = LAUNCH_COST
@@ -36,23 +37,53 @@ class CppKernels(NativeKernels):
             dtype for dtype, names in MATRIX_UNITS.items() if any(map(features.get, names))
         }
 
-    def convolution_dtype(self, dtype: torch.dtype) -> torch.dtype:
+    def convolution_dtype(
+        self, step: ConvPass, problem: ConvProblem, dtype: torch.dtype
+    ) -> torch.dtype:
         """Without instructions for it, PyTorch is slow in half precision, and also sums in it."""
-        return dtype if dtype in self._matrix_dtypes else sum_dtype(dtype)
+        if dtype in self._matrix_dtypes and _is_right_in_half(step, problem):
+            return dtype
+        return sum_dtype(dtype)
 
     def can_fuse(self, step: ConvPass, problem: ConvProblem, x: Tensor) -> bool:
         return True
 
     def fuses(self, step: ConvPass, problem: ConvProblem, x: Tensor) -> bool:
         """Says no where our blur and then a bare convolution is faster."""
+        if _is_mostly_padding(problem):
+            return True
         if problem.is_depthwise:
             return _folding_pays(problem)
-        if self.instruction_set == "baseline" or x.dtype in self._matrix_dtypes:
+        if self.instruction_set == "baseline":
+            return False
+        if x.dtype in self._matrix_dtypes and _is_right_in_half(step, problem):
             return False
         return _gathering_pays(step, problem, x.element_size())
 
     def convolves(self, step: ConvPass, problem: ConvProblem, x: Tensor) -> bool:
         return problem.is_depthwise and self.fuses(step, problem, x)
+
+
+def _is_right_in_half(step: ConvPass, problem: ConvProblem) -> bool:
+    """Whether to trust oneDNN with this pass in half precision.
+
+    With avx512_bf16, its weight gradient is garbage under dilation, on narrow maps and in scattered
+    other cases, so it gets only a plain matrix product. The other passes can be wrong or crash
+    where a stride leaves room for only one window.
+    """
+    axes = problem.conv.rows, problem.conv.cols
+    if step == "weight_grad":
+        return problem.groups == 1 and all(a.width == 1 and a.pad == 0 for a in axes)
+    return all(axis.stride == 1 or axis.size >= axis.width + axis.stride for axis in axes)
+
+
+def _is_mostly_padding(problem: ConvProblem) -> bool:
+    """Whether the padded map, which a bare convolution would need, dwarfs the input and output."""
+    rows, cols = problem.conv.rows, problem.conv.cols
+    height = rows.extent + (rows.width - 1) * rows.dilation
+    width = cols.extent + (cols.width - 1) * cols.dilation
+    last = problem.outer or problem.conv
+    return height * width > 4096 + 16 * (rows.size * cols.size + last.rows.out * last.cols.out)
 
 
 @memoize

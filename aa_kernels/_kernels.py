@@ -138,8 +138,10 @@ class Kernels(ABC):
         """Whether that kernel also beats PyTorch's convolution on a problem without a blur."""
         return False
 
-    def convolution_dtype(self, dtype: torch.dtype) -> torch.dtype:
-        """The dtype in which to hand tensors of `dtype` to PyTorch's convolution."""
+    def convolution_dtype(
+        self, step: ConvPass, problem: ConvProblem, dtype: torch.dtype
+    ) -> torch.dtype:
+        """The dtype in which to hand PyTorch a problem without a blur, for tensors of `dtype`."""
         return dtype
 
     @abstractmethod

@@ -133,6 +133,24 @@ def test_a_zero_tap_turns_an_infinity_into_nan(ops, op, taps):
     torch.testing.assert_close(results, both_passes(aa.reference), equal_nan=True)
 
 
+@each_implementation
+@pytest.mark.parametrize("op", ["blur_pool2d", "max_blur_pool2d"])
+def test_taps_that_cancel_at_a_border_turn_an_infinity_into_nan(ops, op):
+    x = torch.randn(1, 2, 6, 7)
+    x[0, 0, -1, -1] = math.inf
+    x.requires_grad_()
+
+    def both_passes(module):
+        y = getattr(module, op)(x, taps=(1.0, -1.0), stride=1, padding_mode="replicate")
+        grad = torch.ones_like(y)
+        grad[0, 1, -1, -1] = math.inf
+        return y, *torch.autograd.grad(y, x, grad)
+
+    results = both_passes(ops)
+    assert all(result.isnan().any() for result in results)
+    torch.testing.assert_close(results, both_passes(aa.reference), equal_nan=True)
+
+
 NEAR_THE_TOP = 60000.0  # of float16's range
 
 

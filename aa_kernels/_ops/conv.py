@@ -17,7 +17,7 @@ from . import conv_routes as routes
 from .blur import blur as blur_op
 from .blur import contiguous, geometry_of
 from .power import signed_pow_backward
-from .primitive import Gradients, Primitive, adjoint
+from .primitive import Gradients, Primitive, adjoint, strided_as
 
 
 class BlurConv(Primitive):
@@ -74,11 +74,13 @@ class BlurConv(Primitive):
             # The output cannot give its base back at every exponent, so compute that again.
             base = blur_conv(x, weight, bias, None, phase, *ctx.options)
             grad, grad_exponent = signed_pow_backward(grad, base, exponent, False, backend)
+            grad_exponent = strided_as(grad_exponent, exponent)
         grad = plain.with_layout(grad, is_channels_last(x))  # One copy at most serves all three.
         if ctx.needs[0]:
             grad_x = blur_conv_input_grad(grad, weight, phase, *geometry_of(x), *ctx.options)
         if ctx.needs[1]:
             grad_weight = blur_conv_weight_grad(grad, x, phase, *geometry_of(weight), *ctx.options)
+            grad_weight = strided_as(grad_weight, weight)
         if ctx.needs[2]:
             if outer != NO_BLUR or (phase is not None and conv.mode == "zeros"):
                 grad = grad * _bias_gain(x, weight, phase, *ctx.options)

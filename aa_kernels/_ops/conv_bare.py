@@ -17,8 +17,9 @@ def forward(
         out = empty_maps(x, problem.output_shape, problem.channels_last)
         kernels.blur_conv(x, dense_in_own_layout(weight), bias, None, None, out, problem)
         return out
-    maps, weight = _cast(kernels, x), _cast(kernels, weight)
-    bias = None if bias is None else _cast(kernels, bias)
+    dtype = kernels.convolution_dtype("forward", problem, x.dtype)
+    maps, weight = _cast(x, dtype), _cast(weight, dtype)
+    bias = None if bias is None else _cast(bias, dtype)
     widened = maps.dtype != x.dtype
     with torch.autocast(x.device.type, enabled=False) if widened else contextlib.nullcontext():
         y = torch.convolution(maps, weight, bias, *_options(problem))
@@ -30,10 +31,11 @@ def input_grad(kernels: Kernels, grad: Tensor, weight: Tensor, problem: ConvProb
         out = empty_maps(grad, problem.input_shape, problem.channels_last)
         kernels.blur_conv_input_grad(grad, dense_in_own_layout(weight), None, out, problem)
         return out
-    weight = _cast(kernels, weight)
+    dtype = kernels.convolution_dtype("input_grad", problem, grad.dtype)
+    weight = _cast(weight, dtype)
     # Only the shape and layout of the input matter to its gradient.
     unread = empty_maps(weight, problem.input_shape, problem.channels_last)
-    return _canonical(_backward(_cast(kernels, grad), unread, weight, problem, 0), grad, problem)
+    return _canonical(_backward(_cast(grad, dtype), unread, weight, problem, 0), grad, problem)
 
 
 def weight_grad(
@@ -43,7 +45,8 @@ def weight_grad(
     if kernels.convolves("weight_grad", problem, x):
         kernels.blur_conv_weight_grad(grad, x, None, out, problem)
         return out
-    grad, x = _cast(kernels, grad), _cast(kernels, x)
+    dtype = kernels.convolution_dtype("weight_grad", problem, x.dtype)
+    grad, x = _cast(grad, dtype), _cast(x, dtype)
     unread = out if x.dtype == out.dtype else torch.empty_like(out, dtype=x.dtype)
     gradient = _backward(grad, x, unread, problem, 1)
     is_ready = gradient.stride() == out.stride() and gradient.dtype == out.dtype
@@ -64,8 +67,7 @@ def _backward(grad: Tensor, x: Tensor, weight: Tensor, problem: ConvProblem, whi
     return gradients[which]
 
 
-def _cast(kernels: Kernels, tensor: Tensor) -> Tensor:
-    dtype = kernels.convolution_dtype(tensor.dtype)
+def _cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return tensor if dtype == tensor.dtype else tensor.to(dtype)
 
 

@@ -11,7 +11,7 @@ from .. import _plain as plain
 from .._kernels import Kernels
 from .._layout import same_order, sum_dtype
 from .._memo import memoize
-from .primitive import Gradients, Primitive
+from .primitive import Gradients, Primitive, strided_as
 
 
 class SignedPow(Primitive):
@@ -27,7 +27,9 @@ class SignedPow(Primitive):
         return plain.signed_pow(x, exponent, residual)
 
     def backward(self, ctx: Any, grad: Tensor) -> Gradients:
-        return tuple(signed_pow_backward(grad, *ctx.saved_tensors, *ctx.options))
+        x, exponent = ctx.saved_tensors
+        grad_x, grad_exponent = signed_pow_backward(grad, x, exponent, *ctx.options)
+        return grad_x, strided_as(grad_exponent, exponent)
 
 
 class SignedPowBackward(Primitive):

@@ -10,6 +10,7 @@ from torch.compiler import is_compiling
 
 from .._backends import REFERENCE, select
 from .._kernels import Kernels
+from .._layout import same_order
 from .context import below_autograd, brief_flop_counters, is_observed, needs_plain_ops
 from .schema import Schema
 
@@ -112,6 +113,16 @@ def adjoint(function: Callable[[Tensor], Tensor], at: Tensor, grad: Tensor) -> T
     """The gradient of a plain `function` at `at`, itself differentiable."""
     gradient: Tensor = torch.func.vjp(function, at)[1](grad)[0]
     return gradient
+
+
+def strided_as(gradient: Tensor, parameter: Tensor) -> Tensor:
+    """DDP expects the parameter's strides even where a dimension has size 1, and so no order."""
+    if is_compiling() or needs_plain_ops() or is_observed((gradient, parameter)):
+        return gradient
+    own, wanted = gradient.stride(), parameter.stride()
+    if own == wanted or not same_order(gradient.shape, own, wanted):
+        return gradient
+    return gradient.as_strided(gradient.shape, wanted)
 
 
 def _needs_grad(tensors: Sequence[Tensor | None]) -> bool:

@@ -4,6 +4,8 @@ A negative index stands for zero padding. Loops over taps are unrolled, and tupl
 registers.
 """
 
+import functools
+import itertools
 from typing import NamedTuple
 
 import torch
@@ -40,9 +42,19 @@ class Slide(NamedTuple):
 
 
 def unrolls(window: Window) -> bool:
-    """Unrolled kernels skip a sample of weight 0 as unread, yet a zero tap times inf is NaN."""
-    is_short = max(window.rows.width, window.cols.width) <= MAX_UNROLLED
-    return is_short and 0 not in window.row_taps + window.col_taps
+    """Unrolled kernels skip a sample of weight 0 as unread, yet inf times a zero tap is NaN, as is
+    its sum over taps that a border folds together and that cancel."""
+    if max(window.rows.width, window.cols.width) > MAX_UNROLLED:
+        return False
+    if window.mode == geometry.ZEROS:
+        return 0 not in window.row_taps + window.col_taps
+    return not (_can_cancel(window.row_taps) or _can_cancel(window.col_taps))
+
+
+@functools.lru_cache(maxsize=256)
+def _can_cancel(taps: tuple[float, ...]) -> bool:
+    subsets = (c for n in range(len(taps)) for c in itertools.combinations(taps, n + 1))
+    return any(abs(sum(subset)) <= 1e-6 * sum(map(abs, subset)) for subset in subsets)
 
 
 def largest_area(*windows: Window) -> int:

@@ -17,14 +17,16 @@ bool winograd_pays(const ConvParams& p, Pass pass) {
          p.y.batch * p.y.area() >= (pass == Pass::weight_grad ? 1024 : 384);
 }
 
-AxisPlan plan(const ConvParams& params, const Patches& patches, Pass pass) {
+AxisPlan plan(const ConvParams& params, const Patches& patches, Pass pass, bool is_winograd) {
   const bool transpose = pass == Pass::input_grad;
   const bool merge_sums = transpose || params.x.channels / params.groups <= 128;
-  const AxisPlan forward = winograd_pays(params, pass) && has_winograd_plan(patches.axis)
+  const AxisPlan forward = is_winograd && has_winograd_plan(patches.axis)
                                ? winograd_plan(patches, merge_sums)
                                : direct_plan(patches);
   return transpose ? forward.transposed() : forward;
 }
+
+bool combines_taps(const AxisPlan& plan) { return plan.kinds.entries() > plan.kinds.size(); }
 
 AxisPlan whole(const AxisPlan& plan) { return plan.excerpt(0, plan.outputs()); }
 
@@ -65,9 +67,11 @@ ClassifiedPlan::ClassifiedPlan(AxisPlan plan)
 
 Blocks::Blocks(const ConvParams& params, Pass pass, int64_t depth, int value_bytes, int64_t workers)
     : phases_(params.phase, params.conv),
-      cols_(whole(plan(params, col_patches(params), pass))),
+      is_winograd_(winograd_pays(params, pass)),
+      cols_(whole(plan(params, col_patches(params), pass, is_winograd_))),
       batch_(params.x.batch) {
-  const AxisPlan rows = plan(params, row_patches(params), pass);
+  const AxisPlan rows = plan(params, row_patches(params), pass, is_winograd_);
+  is_winograd_ = combines_taps(cols_) || combines_taps(rows);
   const int height = rows.outputs();
   const double inputs = std::max(double(rows.inputs()) * cols_.inputs(), 1.0);
   const double sums = std::max(double(rows.products.size()) * cols_.sums(), 1.0);
@@ -76,7 +80,7 @@ Blocks::Blocks(const ConvParams& params, Pass pass, int64_t depth, int value_byt
   const double held = depth < 16 ? sums * std::min<int64_t>(outputs, 128) : 0;
   const double bytes = std::max(inputs * depth, held) * value_bytes;
   double samples;  // per block; a fraction cuts each sample into bands
-  if (winograd_pays(params, pass) && cols_.kinds.size() > params.conv.cols.width) {
+  if (is_winograd_ && cols_.kinds.size() > params.conv.cols.width) {
     // Winograd has many classes, and only a block sized for the L3 cache gives each enough rows.
     samples = std::min((8 << 20) / bytes, 4096 / inputs);
   } else {
@@ -96,6 +100,17 @@ Blocks::Blocks(const ConvParams& params, Pass pass, int64_t depth, int value_byt
     bands_.push_back({ClassifiedPlan(rows.excerpt(begin, end)), begin});
     begin = end;
   }
+}
+
+Blocks::Blocks(const Blocks& winograd, const ConvParams& params, Pass pass)
+    : phases_(winograd.phases_),
+      is_winograd_(false),
+      cols_(whole(plan(params, col_patches(params), pass, false))),
+      batch_(winograd.batch_),
+      samples_(winograd.samples_) {
+  const AxisPlan rows = plan(params, row_patches(params), pass, false);
+  for (const auto& [band, begin] : winograd.bands_)
+    bands_.push_back({ClassifiedPlan(rows.excerpt(begin, begin + band.outputs())), begin});
 }
 
 }  // namespace aa::cpu

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "conv_plan.h"
+#include "outliers.h"
 #include "panels.h"
 #include "resample.h"
 
@@ -40,6 +41,10 @@ class Blocks {
   // `depth` gathered channels of `value_bytes` each must fit; the count divides among `workers`.
   Blocks(const ConvParams& params, Pass pass, int64_t depth, int value_bytes, int64_t workers);
 
+  // The same blocks under the direct plan.
+  Blocks(const Blocks& winograd, const ConvParams& params, Pass pass);
+
+  bool is_winograd() const { return is_winograd_; }
   const ClassifiedPlan& cols() const { return cols_; }
   const Phases& phases() const { return phases_; }
   int64_t count() const { return ceil_div(batch_, samples_) * bands_.size(); }
@@ -48,6 +53,12 @@ class Blocks {
     const int64_t band = index % bands_.size(), sample = index / bands_.size() * samples_;
     return {index, sample, std::min(samples_, batch_ - sample), bands_[band].first_row,
             bands_[band].rows};
+  }
+
+  // Some samples of block `index`.
+  Block part(int64_t index, int64_t sample, int64_t samples) const {
+    const Block whole = (*this)[index];
+    return {index, sample, samples, whole.first_row, whole.rows};
   }
 
   // The input of the block after `block` and the output of `block`, paced over its products.
@@ -103,6 +114,7 @@ class Blocks {
   }
 
   Phases phases_;
+  bool is_winograd_;
   ClassifiedPlan cols_;
   struct Band {
     ClassifiedPlan rows;
@@ -121,9 +133,17 @@ class GatheredInputs {
  public:
   const View<R>& gather(const Maps& from, const Blocks& blocks, const Block& block,
                         const Chunk& chunk, Resampler<R>& resample) {
-    if (block.index == block_ && chunk.input == input_ && chunk.inputs == view_.channels)
+    return gather(from, blocks, block, chunk, resample, [](int64_t) {});
+  }
+
+  // Calls `visit(sample)` on each sample that it reads, while that is in cache.
+  template <class Visit>
+  const View<R>& gather(const Maps& from, const Blocks& blocks, const Block& block,
+                        const Chunk& chunk, Resampler<R>& resample, Visit&& visit) {
+    if (&block.rows == rows_ && block.sample == sample_ && block.samples == samples_ &&
+        chunk.input == input_ && chunk.inputs == view_.channels)
       return view_;
-    block_ = block.index, input_ = chunk.input;
+    rows_ = &block.rows, sample_ = block.sample, samples_ = block.samples, input_ = chunk.input;
     const int height = block.rows.inputs();
     // An odd number of cache lines per pixel spreads the rows of a tile over the cache's sets.
     const int64_t line = kLine / sizeof(R), stride = round_up(chunk.inputs, line) | line;
@@ -134,6 +154,7 @@ class GatheredInputs {
       resample(sample_view<T>(from, sample).slice(chunk.input, chunk.inputs),
                view_.from_row(at * height), block.rows.gather(blocks.phases().row(sample)), 0,
                height, blocks.cols().gather(blocks.phases().col(sample)));
+      visit(sample);
     }
     return view_;
   }
@@ -141,7 +162,56 @@ class GatheredInputs {
  private:
   Buffer<R> buffer_;
   View<R> view_{};
-  int64_t block_ = -1, input_ = -1;
+  const ClassifiedPlan* rows_ = nullptr;
+  int64_t sample_ = 0, samples_ = 0, input_ = 0;
+};
+
+// One thread's verdicts on which samples of a block may go through Winograd's transforms.
+template <class T>
+class OutlierFilter {
+ public:
+  // A sample may have this share of drowned cells in each group of channels.
+  OutlierFilter(int64_t groups, double most_drowned) : groups_(groups), most_(most_drowned) {}
+
+  // Judges the rows that `block` reads of `from`, and those of its output in `grad`, if given, as
+  // `gather(visit)` visits its samples. Then calls `body(first sample, samples, is_safe)` on each
+  // run of samples with one verdict.
+  template <class Gather, class Body>
+  void for_each_run(const Blocks& blocks, const Block& block, const Maps& from, const Maps* grad,
+                    Gather&& gather, Body&& body) {
+    if (!blocks.is_winograd()) return body(block.sample, block.samples, true);
+    if (block.index != judged_) {
+      judged_ = block.index;
+      safe_.clear();
+      gather([&](int64_t sample) {
+        rows_.clear();
+        block.rows.gather(blocks.phases().row(sample)).collect_columns(rows_);
+        const int end = block.first_row + block.rows.outputs();
+        safe_.push_back(is_safe(from, sample, rows_) &&
+                        (!grad || is_safe(*grad, sample, range(block.first_row, end))));
+      });
+    }
+    for (int64_t first = 0, end; first < block.samples; first = end) {
+      for (end = first + 1; end < block.samples && safe_[end] == safe_[first];) ++end;
+      body(block.sample + first, end - first, bool(safe_[first]));
+    }
+  }
+
+ private:
+  bool is_safe(const Maps& maps, int64_t sample, const std::vector<int>& rows) {
+    const int64_t depth = maps.channels / groups_;
+    for (int64_t channel = 0; channel < maps.channels; channel += depth)
+      if (scan_.drowned_share(sample_view<T>(maps, sample).slice(channel, depth), rows) > most_)
+        return false;
+    return true;
+  }
+
+  int64_t groups_;
+  double most_;
+  OutlierScan<T> scan_;
+  int64_t judged_ = -1;
+  std::vector<int> rows_;
+  std::vector<char> safe_;
 };
 
 }  // namespace aa::cpu

@@ -127,30 +127,27 @@ void convolve(const ConvParams& params, bool transpose) {
   const int64_t chunks = layout.chunks().size(), threads = thread_count();
   // Threads can also share a block, at the price of each gathering it.
   const int64_t workers = from.batch >= threads ? threads : ceil_div(threads, chunks);
-  const Blocks blocks(params, transpose ? Pass::input_grad : Pass::forward,
-                      layout.chunks()[0].inputs, sizeof(R), workers);
-  const ClassifiedPlan& cols = blocks.cols();
-  const KindWeights<T> weights(layout, blocks);
+  const Pass pass = transpose ? Pass::input_grad : Pass::forward;
+  const Blocks usual(params, pass, layout.chunks()[0].inputs, sizeof(R), workers);
+  const KindWeights<T> usual_weights(layout, usual);
+  Lazy<Blocks> direct;  // for samples with outliers
+  Lazy<KindWeights<T>> direct_weights;
   const Epilogue<T> epilogue(params, to);
   // Only an input gradient is large enough to gain from bypassing the cache.
-  const bool streams = transpose && !cols.in_place && streams_pixels<T>(to) &&
+  const bool streams = transpose && !usual.cols().in_place && streams_pixels<T>(to) &&
                        layout.has_whole_panels() &&
                        layout.chunks()[0].outputs * sizeof(T) % kLine == 0;
-  const int64_t tasks = blocks.count() * chunks;
+  const int64_t tasks = usual.count() * chunks;
   const int64_t cost = params.y.batch * params.y.sample_size() / tasks * (1 + layout.depth() / 8);
   parallel_for(tasks, cost, [&](int64_t begin, int64_t end) {
     Resampler<R> resample;
     GatheredInputs<T> inputs;
+    OutlierFilter<T> outliers(params.groups, 0);
     Multiplier<R> multiply(layout);
     Buffer<R> sum_buffer, buffer;
-    for (int64_t task = begin; task < end; ++task) {
-      const Block block = blocks[task / chunks];
-      const Chunk& chunk = layout.chunks()[task % chunks];
-      if (task % chunks == 0) {
-        const int64_t tiles = block.samples * block.rows.sums() * cols.sums() / kTileRows;
-        multiply.ahead = blocks.lookahead<T>(block, from, to, tiles * layout.panels());
-        if (streams) multiply.ahead.output = {};
-      }
+    const auto compute = [&](const Blocks& blocks, const KindWeights<T>& weights,
+                             const Block& block, const Chunk& chunk) {
+      const ClassifiedPlan& cols = blocks.cols();
       const View<R>& gathered = inputs.gather(from, blocks, block, chunk, resample);
       const int height = block.rows.outputs();
       if constexpr (std::is_same_v<T, R>) {
@@ -158,8 +155,8 @@ void convolve(const ConvParams& params, bool transpose) {
             layout.has_whole_panels()) {
           const View<R> target =
               sample_view<R>(to, block.sample).slice(chunk.output, chunk.outputs);
-          multiply(blocks, block, chunk, weights, gathered, target.from_row(block.first_row));
-          continue;
+          return multiply(blocks, block, chunk, weights, gathered,
+                          target.from_row(block.first_row));
         }
       }
       const View<R> all = interleaved_scratch(sum_buffer, block.samples * block.rows.sums(),
@@ -184,6 +181,23 @@ void convolve(const ConvParams& params, bool transpose) {
           }
         }
       }
+    };
+    for (int64_t task = begin; task < end; ++task) {
+      const Block block = usual[task / chunks];
+      const Chunk& chunk = layout.chunks()[task % chunks];
+      if (task % chunks == 0) {
+        const int64_t tiles = block.samples * block.rows.sums() * usual.cols().sums() / kTileRows;
+        multiply.ahead = usual.lookahead<T>(block, from, to, tiles * layout.panels());
+        if (streams) multiply.ahead.output = {};
+      }
+      outliers.for_each_run(
+          usual, block, from, nullptr,
+          [&](auto visit) { inputs.gather(from, usual, block, chunk, resample, visit); },
+          [&](int64_t sample, int64_t samples, bool is_safe) {
+            const Blocks& blocks = is_safe ? usual : direct.get(usual, params, pass);
+            compute(blocks, is_safe ? usual_weights : direct_weights.get(layout, blocks),
+                    blocks.part(block.index, sample, samples), chunk);
+          });
     }
     finish_streaming();
   });

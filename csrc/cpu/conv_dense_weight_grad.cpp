@@ -129,47 +129,57 @@ void weight_grad(const ConvParams& params) {
   // input outweighs those copies. The rest split the chunks, and gather the same blocks.
   const int64_t affordable = 2 * params.x.batch * params.x.sample_size() / layout.size();
   const int64_t wanted = std::clamp(affordable, ceil_div(threads, chunks), threads);
-  const Blocks blocks(params, Pass::weight_grad, layout.chunks()[0].inputs, sizeof(R), wanted);
-  const int64_t parts = std::min(wanted, blocks.count());
+  const Blocks usual(params, Pass::weight_grad, layout.chunks()[0].inputs, sizeof(R), wanted);
+  Lazy<Blocks> direct;  // for samples with outliers
+  const int64_t parts = std::min(wanted, usual.count());
   const int64_t splits = std::min(threads / parts, chunks);
   // With one block, a chunk is complete at once and goes from cache straight to the result.
-  const bool at_once = blocks.count() == 1;
+  const bool at_once = usual.count() == 1;
   const Buffer<R> partial(at_once ? 0 : parts * layout.size());
-  const Table across = blocks.cols().scatter(0).transposed();
   const auto sum_share = [&](int64_t part, int64_t split) {
     Resampler<R> resample;
     GatheredInputs<T> inputs;
+    // Each entry sums over the whole map, so it drowns only if most of the cells do.
+    OutlierFilter<T> outliers(params.groups, 0.5);
     Correlator<R> correlate(layout);
     Buffer<R> buffer, own_totals;
+    const auto add = [&](const Blocks& blocks, const Block& block, const Chunk& chunk, R* totals) {
+      const Table down = block.rows.scatter(0).transposed();
+      const Table across = blocks.cols().scatter(0).transposed();
+      const View<R>& gathered = inputs.gather(params.x, blocks, block, chunk, resample);
+      const View<R> grads = interleaved_scratch(buffer, block.samples * down.size(), across.size(),
+                                                chunk.outputs, layout.sum_stride());
+      for (int64_t at = 0; at < block.samples; ++at) {
+        const View<T> grad = sample_view<T>(params.y, block.sample + at);
+        resample(grad.slice(chunk.output, chunk.outputs).from_row(block.first_row),
+                 grads.from_row(at * down.size()), down, 0, down.size(), across);
+      }
+      correlate(blocks, block, chunk, gathered, grads, totals);
+    };
     const Chunk* const first = &layout.chunks()[split * chunks / splits];
     const Chunk* const last = &layout.chunks()[(split + 1) * chunks / splits - 1];
-    const int64_t begin = part * blocks.count() / parts, end = (part + 1) * blocks.count() / parts;
+    const int64_t begin = part * usual.count() / parts, end = (part + 1) * usual.count() / parts;
     for (int64_t index = begin; index < end; ++index) {
-      const Block block = blocks[index];
-      const int64_t passes =
-          std::max<int64_t>(block.samples * block.rows.products.entries() *
-                                blocks.cols().products.entries() / kMostMembers,
-                            block.rows.kinds.size() * blocks.cols().kinds.size());
+      const Block block = usual[index];
+      const int64_t passes = std::max<int64_t>(block.samples * block.rows.products.entries() *
+                                                   usual.cols().products.entries() / kMostMembers,
+                                               block.rows.kinds.size() * usual.cols().kinds.size());
       correlate.ahead =
-          blocks.lookahead<T>(block, params.x, params.y,
-                              passes * layout.depth() / kTileRows * layout.panels() / splits);
-      const Table down = block.rows.scatter(0).transposed();
+          usual.lookahead<T>(block, params.x, params.y,
+                             passes * layout.depth() / kTileRows * layout.panels() / splits);
       for (const Chunk* chunk = first; chunk <= last; ++chunk) {
-        const View<R>& gathered = inputs.gather(params.x, blocks, block, *chunk, resample);
-        const View<R> grads =
-            interleaved_scratch(buffer, block.samples * down.size(), across.size(), chunk->outputs,
-                                layout.sum_stride());
-        for (int64_t at = 0; at < block.samples; ++at) {
-          const View<T> grad = sample_view<T>(params.y, block.sample + at);
-          resample(grad.slice(chunk->output, chunk->outputs).from_row(block.first_row),
-                   grads.from_row(at * down.size()), down, 0, down.size(), across);
-        }
         const int64_t size = chunk->panels * layout.panel_size();
         R* const totals = at_once ? own_totals.reserve(size)
                                   : partial.data() + part * layout.size() +
                                         chunk->first_panel * layout.panel_size();
         if (index == begin) std::fill_n(totals, size, 0);
-        correlate(blocks, block, *chunk, gathered, grads, totals);
+        outliers.for_each_run(
+            usual, block, params.x, &params.y,
+            [&](auto visit) { inputs.gather(params.x, usual, block, *chunk, resample, visit); },
+            [&](int64_t sample, int64_t samples, bool is_safe) {
+              const Blocks& blocks = is_safe ? usual : direct.get(usual, params, Pass::weight_grad);
+              add(blocks, blocks.part(index, sample, samples), *chunk, totals);
+            });
         if (at_once)
           layout.template unpack<T>(chunk->first_panel, chunk->first_panel + chunk->panels, totals,
                                     1);

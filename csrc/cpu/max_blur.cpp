@@ -12,6 +12,7 @@ namespace aa::cpu {
 namespace {
 
 constexpr int64_t kBandBytes = 192 * 1024;
+constexpr int kMostRoutedTaps = 64;  // Beyond this, a scalar scatter beats testing every tap.
 
 template <class T>
 class Lines {
@@ -154,6 +155,22 @@ class Lines {
     });
   }
 
+  // As `route` for rows [begin, end) at once, from pooled rows [first, last). Its time does not
+  // grow with the window.
+  void scatter(const R* winners, int64_t winner_stride, const R* grads, int first, int last,
+               int begin, int end, T* to) {
+    R* const sums = sums_.filled((end - begin) * length_, 0);
+    for (int row = first; row < last; ++row, winners += winner_stride, grads += pooled_length_) {
+      for (int64_t at = 0; at < pooled_length_; ++at) {
+        const int tap = int(winners[at]), source = row - rows_.pad + tap / cols_.width;
+        if (begin <= source && source < end)
+          sums[(source - begin) * length_ + at + (tap % cols_.width - cols_.pad) * step_] +=
+              grads[at];
+      }
+    }
+    copy_run(sums, to, (end - begin) * length_);
+  }
+
  private:
   std::pair<int, int> valid_rows(int row) const {
     const int first = std::max(row - rows_.pad, 0);
@@ -184,6 +201,7 @@ class Lines {
   int64_t padded_length_;
   Buffer<R> tops_;  // the maxima down each column of a window
   Buffer<R> taps_;  // and the taps that they came from
+  Buffer<R> sums_;
 };
 
 template <class T>
@@ -300,6 +318,11 @@ void backward(const MaxBlurParams& params) {
         for (int row = first; row < last; ++row)
           lines.locate(from.slice(plane, 1).data, from.limit, row,
                        winners + (row - first) * winner_stride);
+        if (down.width * params.pool.cols.width > kMostRoutedTaps) {
+          lines.scatter(winners, winner_stride, grads.slice(plane, 1).data, first, last, tile.begin,
+                        tile.end, to.slice(plane, 1).row(tile.begin));
+          continue;
+        }
         for (int row = tile.begin; row < tile.end; ++row)
           lines.route(winners, winner_stride, grads.slice(plane, 1).data, first, row,
                       to.slice(plane, 1).row(row));

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <memory>
+#include <mutex>
+#include <optional>
 
 #include "../common/params.h"
 #include "simd.h"
@@ -63,6 +65,21 @@ class Buffer {
   std::unique_ptr<char[]> storage_;
   R* data_ = nullptr;
   int64_t capacity_ = -1;
+};
+
+// Built by the first thread that needs it.
+template <class Value>
+class Lazy {
+ public:
+  template <class... Arguments>
+  const Value& get(const Arguments&... arguments) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    return value_ ? *value_ : value_.emplace(arguments...);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::optional<Value> value_;
 };
 
 // Calls `body` with a value of the storage type of `dtype`.
