@@ -25,7 +25,7 @@ import torch
 from checkpoints import load_checkpoint, save_checkpoint
 from classifiers import build_classifier
 from command_line import parse_command_line
-from image_folder import check_readable
+from image_folder import check_readable, checksum_of_contents
 from image_sets import load_data
 from settings import Settings
 from torch import distributed, nn
@@ -44,6 +44,8 @@ def train(settings: Settings, run: Namespace) -> nn.Module:
     trainer = Trainer(model, data.train, settings, run.device)
     checkpoint = run.output / "checkpoint.pt"
     identity = asdict(settings) | {"processes": processes, "data checksum": data.checksum}
+    if data.files and rank == 0:
+        identity["file contents"] = checksum_of_contents(data.files)
 
     # Only the first process needs to see the output folder.
     state = [load_checkpoint(checkpoint, identity) if rank == 0 else None]

@@ -139,3 +139,37 @@ def unstrided(conv, x):
     twin = copy.copy(conv)
     twin.stride = (1, 1)
     return twin(x)
+
+
+RECIPES = {
+    "gfc": {"min_channels": 4},
+    "gfc-after": {"min_channels": 0, "placement": "after", "max_pool": True, "taps": aa.box(3)},
+    "aa_resnet": {"method": "aa_resnet"},
+    "blurpool": {"method": "blurpool"},
+    "avgpool": {"method": "avgpool"},
+    "aps": {"method": "aps"},
+    "aps-conv": {"method": "aps", "polyphase_conv": True, "taps": aa.binomial(3)},
+    "lps": {"method": "lps", "hidden_channels": 4},
+    "tips": {"method": "tips"},
+}
+FIXED_RECIPES = list(RECIPES)[:5]
+
+
+def by_recipe(recipe, name="timm-basic"):
+    return aa.antialias(small_resnet(name), **RECIPES[recipe])
+
+
+def with_statistics(model, x):
+    """In evaluation mode, with norms that scale and shift, and that keep the signal alive."""
+    for norm in model.modules():
+        if isinstance(norm, nn.BatchNorm2d):
+            nn.init.uniform_(norm.weight, 0.3, 0.8)
+            nn.init.normal_(norm.bias, std=0.5)
+            norm.momentum = 1.0
+    with torch.no_grad():
+        model.train()(x)
+    return model.eval()
+
+
+def without_records(state):
+    return {key: value for key, value in state.items() if "aa_kernels_restore" not in key}

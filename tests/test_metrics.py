@@ -37,7 +37,7 @@ class Scripted(nn.Module):
 
 class BrightestColumn(nn.Module):
     def forward(self, x):
-        return x.sum((1, 2))
+        return nn.functional.pad(x.sum((1, 2)), (0, 8 - x.shape[3]), value=-torch.inf)
 
 
 def evaluate(model, loader, **options):
@@ -176,10 +176,27 @@ def test_nan_logits_are_wrong_and_inconsistent():
     assert evaluate(nn.Flatten(), [batch], shift="circular") == (0, 0, 0)
 
 
+@pytest.mark.parametrize("label", [3, -1, 0.5])
+def test_labels_that_are_not_classes_of_the_model(label):
+    model = nn.Sequential(nn.Flatten(), nn.Linear(64, 3))
+    with pytest.raises(ValueError, match=f"model's 3 classes, got {label}"):
+        evaluate(model, [(torch.rand(2, 1, 8, 8), torch.tensor([2, label]))])
+
+
+def test_a_transformers_classifier():
+    import transformers
+
+    config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[8], depths=[1], num_labels=3)
+    model, images = transformers.ResNetForImageClassification(config), torch.randn(9, 3, 16, 16)
+    labels = model.eval()(images).logits.argmax(1)
+    labels[:3] = (labels[:3] + 1) % 3
+    assert evaluate(model, [(images, labels)]).accuracy == 6 / 9
+
+
 def test_progress_bar(capsys):
-    evaluate(Recorder(), noise(20))
+    evaluate(BrightestColumn(), noise(20))
     assert capsys.readouterr().err == ""
-    metrics.evaluate(Recorder(), noise(20))
+    metrics.evaluate(BrightestColumn(), noise(20))
     assert "0/3" in capsys.readouterr().err
 
 

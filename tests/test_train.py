@@ -13,6 +13,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from processes import ROOT, run_python
+from resnets import without_records
 from tiny_datasets import load, run_train, write_fashion_mnist, write_folder
 
 import aa_kernels as aa
@@ -263,3 +264,27 @@ def test_fused_and_reference_training_agree_in_float64(data):
     losses = evidence.curves(data, Settings(epochs=1, batch_size=8))
     assert losses["fused64"] == pytest.approx(losses["reference64"], rel=1e-10)
     assert losses["nudged32"] != losses["reference32"]
+
+
+def test_other_contents_under_the_same_names_do_not_resume(tmp_path):
+    root, output = write_folder(tmp_path / "photos", {"a": 5, "b": 5}), tmp_path / "run"
+    command = "folder", root, *TINY, "--size=16", "--output", output
+    run_train(*command)
+    state = saved(output)
+    (root / "a/0.png").write_bytes((root / "b/1.png").read_bytes())
+    with pytest.raises(SystemExit, match=r"cannot resume .* file contents was"):
+        run_train(*command)
+    # A checkpoint of format 1 has neither that checksum nor a record of the conversion.
+    del state["settings"]["file contents"]
+    torch.save(state | {"model": without_records(state["model"])}, output / "checkpoint.pt")
+    run_train(*command)
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_full_disk_gives_a_message_and_leaves_nothing(data, tmp_path):
+    output = tmp_path / "run"
+    output.mkdir()
+    (output / "checkpoint.partial").symlink_to("/dev/full")
+    with pytest.raises(SystemExit, match=r"cannot write .*checkpoint\.pt: No space left"):
+        run_train("fashion-mnist", data, *TINY, "--output", output)
+    assert not list(output.iterdir())

@@ -120,17 +120,33 @@ def only_validation_image(root, name, image, **options):
         ("palette.gif", Image.new("RGB", (5, 5), (102, 102, 102)).quantize()),
         ("print.tiff", Image.new("CMYK", (20, 20), (153, 153, 153, 0))),
         ("16 bits é.png", Image.new("I;16", (20, 20), 102 * 257)),
+        ("16 bits.pgm", Image.new("I;16", (20, 20), 102 * 257)),
+        ("float.tif", Image.new("F", (20, 20), 0.4)),
+        ("int32.tif", Image.new("I", (20, 20), 102)),
+        ("black ink.png", Image.new("RGBA", (20, 20), (0, 0, 0, 153))),
+        ("white ink.png", Image.new("LA", (20, 20), (255, 102))),
     ],
 )
 def test_every_kind_of_image_becomes_rgb(tmp_path, name, image):
     assert only_validation_image(tmp_path, name, image).unique().tolist() == [102]
 
 
-def test_exif_rotation(tmp_path):
-    image, exif = Image.new("L", (16, 16)), Image.Exif()
-    image.paste(255, (0, 0, 8, 8))
+@pytest.mark.parametrize(
+    "mode, value", [("F", 300.0), ("F", -1.0), ("F", float("nan")), ("I", 70000), ("I;16", 200)]
+)
+def test_values_with_no_known_white_are_refused(tmp_path, refusal, mode, value):
+    root = write_folder(tmp_path / "data", {"a": 3, "b": 3})
+    Image.new(mode, (20, 20), value).save(root / "a/scan.tif")
+    message = refusal("folder", root, "--batch-size=2", "--size=16")
+    assert f"{root / 'a/scan.tif'}: its values run from" in message
+
+
+@pytest.mark.parametrize("name", ["phone.jpg", "scan.tif"])
+def test_exif_rotation(tmp_path, name):
+    image, exif = Image.new("L", (16, 32)), Image.Exif()
+    image.paste(255, (0, 0, 8, 16))
     exif[ExifTags.Base.Orientation] = 6  # Shown turned clockwise.
-    pixels = only_validation_image(tmp_path, "phone.jpg", image, exif=exif)
+    pixels = only_validation_image(tmp_path, name, image, exif=exif)
     assert pixels[0, 4::8, 4::8].tolist() == [[0, 255], [0, 0]]
 
 
@@ -164,6 +180,8 @@ def test_clutter_is_skipped_and_a_tenth_held_out(tmp_path, capsys):
         ({"train/a": 2, "train/b": 2, "valid/a": 1, "test": 4}, [0]),
         ({"train/a": 2, "train/b": 2}, [0, 1]),
         ({"train/a": 2, "train/b": 2, "test": 4}, [0, 1]),
+        ({"seg_train/a": 2, "seg_train/b": 2, "seg_test/b": 3, "seg_pred": 1}, [1, 1, 1]),
+        ({"seg_train/seg_train/a": 2, "seg_train/seg_train/b": 2, "ValSet2/a": 1}, [0]),
     ],
 )
 def test_splits(tmp_path, counts, validation):
@@ -178,6 +196,8 @@ def test_splits(tmp_path, counts, validation):
         ({"photos/a": 2, "photos/b": 2}, "at least 2 classes, but has ['photos']"),
         ({"train": 2, "val": 2}, "train needs a subfolder of images for each of at least 2"),
         ({"train": 2, "test": 2}, "train needs a subfolder of images for each of at least 2"),
+        ({"x/a": 2, "x/b": 2, "y/a": 2, "y/b": 2}, "not clear which are the classes"),
+        ({"a/train": 2, "a/val": 2, "b/train": 2, "b/val": 2}, "not clear which are the classes"),
         ({"a": 2, "b": 0}, "b has no images (.jpg"),
         ({"a": 2, "b": 1}, "b needs at least 2 images"),
         ({"a": 2, "b": 2}, "2 training images do not fill a batch of 128; lower --batch-size"),
@@ -188,6 +208,11 @@ def test_splits(tmp_path, counts, validation):
 )
 def test_malformed_folders(tmp_path, refusal, counts, message):
     assert message in refusal("folder", write_folder(tmp_path / "data", counts))
+
+
+def test_classes_may_be_named_like_splits(tmp_path):
+    data = load("folder", write_folder(tmp_path, {"bullet_train": 2, "test_tube": 2}))
+    assert data.classes == ["bullet_train", "test_tube"]
 
 
 def test_damaged_images_are_all_named_before_training(tmp_path, refusal):

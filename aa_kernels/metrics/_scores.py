@@ -1,7 +1,7 @@
 """Accuracy, consistency and fidelity over a data loader."""
 
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
 from typing import Any, NamedTuple
@@ -108,7 +108,8 @@ def _score(
             uniform = [stream.random() for _ in range(len(images) * pairs * 4)]
             draws = torch.tensor(uniform, dtype=torch.float64, device="cpu").view(-1, pairs, 2, 2)
             seen += len(images)
-            correct += int((_classify(model, shifters[0].unshifted(images)) == labels).sum())
+            predicted = _classify(model, shifters[0].unshifted(images), labels)
+            correct += int((predicted == labels).sum())
             for index, moves in enumerate(shifters):
                 for pair in draws.unbind(1):
                     one, other = (
@@ -171,13 +172,22 @@ def _unpack(batch: Any, model: nn.Module) -> tuple[Tensor, Tensor]:
     return images.to(like.device, dtype), labels.cpu()
 
 
-def _classify(model: nn.Module, images: Tensor) -> Tensor:
+def _classify(model: nn.Module, images: Tensor, labels: Tensor | None = None) -> Tensor:
     """The top class, or NaN, which equals nothing: a diverged model must not score consistent."""
     # A copy, in case the model works in place on its input.
-    logits = parse.tensor("model's output", model(images.clone()))
+    output = model(images.clone())
+    if isinstance(output, Mapping):  # as transformers' outputs are
+        output = output.get("logits", output)
+    logits = parse.tensor("model's output", getattr(output, "logits", output))
     if logits.dim() != 2 or len(logits) != len(images) or logits.shape[1] < 2:
         raise ValueError(
             f"model's output must be [{len(images)}, classes] with at least 2 classes, "
             f"got shape {tuple(logits.shape)}"
         )
+    for label in () if labels is None else labels.tolist():
+        if label not in range(logits.shape[1]):
+            raise ValueError(
+                f"loader's labels must be indices of the model's {logits.shape[1]} classes, "
+                f"got {label}"
+            )
     return logits.argmax(1).float().masked_fill(logits.isnan().any(1), torch.nan).cpu()
