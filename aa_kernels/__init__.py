@@ -14,9 +14,9 @@ from .functional import (
     polyphase_unpool2d,
     signed_pow,
 )
-from .surgery import antialias, fuse
+from .surgery import antialias, fuse, restore, unfuse
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "antialias",
@@ -36,7 +36,9 @@ __all__ = [
     "polyphase_pool2d",
     "polyphase_unpool2d",
     "reference",
+    "restore",
     "signed_pow",
     "surgery",
+    "unfuse",
     "use_backend",
 ]

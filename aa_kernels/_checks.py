@@ -8,13 +8,18 @@ from torch import Tensor
 from ._geometry import MAX_TAPS, Blur, Conv, Pool, Window, blur_window, conv_window, pool_window
 
 DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+UNFUSE_FIRST = "call aa.unfuse(model) first, which writes it in plain PyTorch layers"
 
 
 def floating(name: str, value: Tensor) -> None:
     if value.dtype not in DTYPES:
-        raise TypeError(f"{name} must be float16, bfloat16, float32 or float64, got {value.dtype}")
+        advice = f"; {UNFUSE_FIRST}" if value.is_quantized else ""
+        raise TypeError(
+            f"{name} must be float16, bfloat16, float32 or float64, got {value.dtype}{advice}"
+        )
     if value.layout != torch.strided:
-        raise TypeError(f"{name} must be a dense tensor, got layout {value.layout}")
+        advice = f"; {UNFUSE_FIRST}" if value.is_mkldnn else ""
+        raise TypeError(f"{name} must be a dense tensor, got layout {value.layout}{advice}")
 
 
 def maps(name: str, value: Tensor) -> torch.Size:

@@ -1,9 +1,19 @@
-"""Lets `torch.fx` trace through models that call the public functions."""
+"""Lets `torch.fx` and the exporters trace through models that call the public functions."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+import torch
+from torch import Tensor
+from torch.fx import Proxy
+
 Result = TypeVar("Result")
+
+
+def is_capturing(x: Tensor) -> bool:
+    """Whether `x` is going into a graph that will run at other sizes, with no guard on them."""
+    is_tracing: bool = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+    return is_tracing or isinstance(x, Proxy) or torch.compiler.is_exporting()
 
 
 def record(function: Callable[..., Result], arguments: dict[str, Any]) -> Result:

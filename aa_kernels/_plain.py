@@ -1,63 +1,107 @@
 """The steps that define the ops, in plain PyTorch, on batched tensors.
 
-Nothing here branches on a tensor's values, so every step traces, exports and vmaps.
+Nothing here branches on a tensor's values or on the size of a map, so every step vmaps, and a
+graph that is traced at one size is right at all. `aa.unfuse` also runs them on `torch.fx` proxies.
 """
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.fx import Proxy
 
+from ._fx import is_capturing, record
 from ._geometry import Axes, Blur, Conv, Pair, Pool, Widths
 from ._layout import is_channels_last, sum_dtype
 
 
 def widen(x: Tensor) -> Tensor:
+    if isinstance(x, Proxy):
+        return x.to(record(torch.promote_types, {"type1": x.dtype, "type2": torch.float32}))
     return x.to(sum_dtype(x.dtype))
 
 
 def with_layout(y: Tensor, channels_last: bool) -> Tensor:
-    # vmap rejects memory_format=channels_last, but not this.
+    # vmap rejects memory_format=channels_last, and the old ONNX exporter garbles `movedim`.
     if channels_last:
-        return y.movedim(1, -1).contiguous().movedim(-1, 1)
+        last = y.dim() - 1
+        return y.permute(0, *range(2, last + 1), 1).contiguous().permute(0, last, *range(1, last))
     return y.contiguous()
 
 
 def like(y: Tensor, x: Tensor) -> Tensor:
     """`y` in the dtype and layout of `x`."""
-    return with_layout(y.to(x.dtype), is_channels_last(x))
+    y = y.to(x.dtype)
+    return y if isinstance(x, Proxy) else with_layout(y, is_channels_last(x))
 
 
 def pad(x: Tensor, widths: Widths, mode: str) -> Tensor:
     """`F.pad`, except that padding wider than the map repeats as in `numpy.pad`."""
+    if not any(widths):
+        return x
     left, right, top, bottom = widths
-    channels_last = is_channels_last(x)
-    # Padding in memory order keeps the layout, and that of the gradient too.
-    y, dim = (x.permute(0, 2, 3, 1), 1) if channels_last else (x, 2)
     if mode == "zeros":
-        y = F.pad(y, (0, 0, *widths) if channels_last else widths)
-    else:
-        y = y.index_select(dim, _sources(x, 2, top, bottom, mode))
-        y = y.index_select(dim + 1, _sources(x, 3, left, right, mode))
-    return y.permute(0, 3, 1, 2) if channels_last else y
+        if is_capturing(x) or not is_channels_last(x):
+            return F.pad(x, widths)
+        # Padding in memory order keeps the layout, and that of the gradient too.
+        return F.pad(x.permute(0, 2, 3, 1), (0, 0, *widths)).permute(0, 3, 1, 2)
+    rows, cols = (
+        border(torch.arange(-before, size + after, device=x.device), size, mode)
+        for size, before, after in ((x.shape[2], top, bottom), (x.shape[3], left, right))
+    )
+    if is_capturing(x):
+        return take(x, rows[None], cols[None])
+    if is_channels_last(x):
+        return x.permute(0, 2, 3, 1).index_select(1, rows).index_select(2, cols).permute(0, 3, 1, 2)
+    return x.index_select(2, rows).index_select(3, cols)
 
 
-def _sources(x: Tensor, dim: int, before: int, after: int, mode: str) -> Tensor:
-    index = torch.arange(-before, x.shape[dim] + after, device=x.device)
-    last = index[-1] - after  # A tensor, so that exported graphs keep the size dynamic.
-    if mode == "replicate":
-        return torch.minimum(index.clamp(min=0), last)
+def border(index: Tensor, size: Any, mode: str) -> Tensor:
+    """`index` folded into range. Zeros mode gives the nearest sample, for the caller to mask."""
+    count: Tensor = index.new_zeros([]) + size  # A tensor, so that graphs keep the size dynamic.
     if mode == "circular":
-        return index % (last + 1)
-    return last - (index % (2 * last).clamp(min=1) - last).abs()
+        return index % count
+    last = count - 1
+    if mode == "reflect":
+        return last - (index % (2 * last).clamp(min=1) - last).abs()
+    return torch.minimum(index.clamp(min=0), last)
+
+
+def take(x: Tensor, rows: Tensor, cols: Tensor) -> Tensor:
+    """Each sample's pixels at its own `rows`, [N, h], and `cols`, [N, w]."""
+    samples = torch.arange(x.shape[0], device=x.device)[:, None]
+    pixels = ((samples * x.shape[2] + rows) * x.shape[3])[:, :, None] + cols[:, None]
+    y = F.embedding(pixels, _pixels(x)).permute(0, 3, 1, 2)
+    # TorchScript's autograd would refuse an in-place activation on the view.
+    return y.clone() if isinstance(x, Proxy) else y
+
+
+def pixel_norms(x: Tensor, p: float) -> Tensor:
+    """[N, H, W]: each pixel's `p`-norm over the channels, squared if `p` is 2."""
+    if p == 2 and torch.onnx.is_in_onnx_export():
+        # One pass over the rows that `take` reads too. Flattening keeps ONNX Runtime from moving
+        # the reduction back across the planes, where it is four times slower.
+        norms: Tensor = torch.linalg.vector_norm(_pixels(x), dim=1)
+        return (norms * norms).view(x.shape[0], x.shape[2], x.shape[3])
+    if p == math.inf and (is_capturing(x) or x.shape[1] != 0):
+        return x.abs().amax(1)
+    return (x * x if p == 2 else x.abs()).sum(1)
+
+
+def _pixels(x: Tensor) -> Tensor:
+    return x.permute(0, 2, 3, 1).flatten(0, 2)
 
 
 def blur(x: Tensor, options: Blur, phase: Tensor | None = None) -> Tensor:
     """Pad, filter and subsample, from the first sample or from `phase`."""
     row_step, col_step = options.stride if phase is None else (1, 1)
     y = pad(widen(x), options.padding, options.mode)
-    if _suits_onnx_conv(y):
+    if options.row_taps == options.col_taps == (1.0,):
+        y = y[:, :, ::row_step, ::col_step]
+        y = y if is_capturing(y) else y.clone()  # Callers may write into the result.
+    elif _suits_onnx_conv(y):
         kernel = y.new_tensor([[row * col for col in options.col_taps] for row in options.row_taps])
         weight = kernel.expand(y.shape[1], 1, -1, -1)
         y = F.conv2d(y, weight, None, (row_step, col_step), groups=y.shape[1])
@@ -87,49 +131,44 @@ def blur_axes(x: Tensor, axes: Axes) -> Tensor:
     """`blur` along each of the last axes in turn."""
     y = widen(x)
     for dim, options in enumerate(axes.column_blurs(), -len(axes.stride)):
-        y = y.movedim(dim, -1)
+        y = y.transpose(dim, -1)
         lines = blur(y.flatten(0, -2)[:, None, None], options)
-        y = lines[:, 0, 0].unflatten(0, y.shape[:-1]).movedim(-1, dim)
+        y = lines.reshape(*y.shape[:-1], lines.shape[3]).transpose(dim, -1)
     return y.to(x.dtype)
 
 
 def max_blur(x: Tensor, pool: Pool, options: Blur) -> Tensor:
-    if x.shape[1] == 0:  # F.max_pool2d takes an empty batch, but not zero channels.
+    if not is_capturing(x) and x.shape[1] == 0:  # F.max_pool2d takes only an empty batch.
         return max_blur(x.transpose(0, 1), pool, options).transpose(0, 1)
     return like(blur(F.max_pool2d(widen(x), pool.kernel_size, 1, pool.padding), options), x)
 
 
-def components(x: Tensor, stride: Pair, mode: str) -> Tensor:
-    """The polyphase components in row-major order, as [N, components, C, rows, cols]."""
-    y = pad(x, (0, stride[1] - 1, 0, stride[0] - 1), mode)
-    # Indices rather than slices, whose clamped bounds exporters cannot reason about.
-    for dim, step in ((3, stride[1]), (2, stride[0])):
-        count = (x.shape[dim] + step - 1) // step
-        starts = torch.arange(step, device=x.device)[:, None]
-        index = starts + step * torch.arange(count, device=x.device)
-        y = y.index_select(dim, index.flatten()).unflatten(dim, (step, count))
-    return y.permute(0, 2, 4, 1, 3, 5).flatten(1, 2)
-
-
 def component(x: Tensor, phase: Tensor, stride: Pair, mode: str) -> Tensor:
-    """Each sample's component at its `phase`."""
-    parts = components(x, stride, mode)
-    index = phase[:, 0] % stride[0] * stride[1] + phase[:, 1] % stride[1]
-    index = index[:, None, None, None, None].expand(-1, 1, *parts.shape[2:])
-    return parts.gather(1, index).squeeze(1)
+    """Each sample's polyphase component at its `phase`."""
+    height, width = x.shape[2], x.shape[3]
+    rows = phase[:, :1] % stride[0] + torch.arange(0, height, stride[0], device=x.device)
+    cols = phase[:, 1:] % stride[1] + torch.arange(0, width, stride[1], device=x.device)
+    y = take(x, border(rows, height, mode), border(cols, width, mode))
+    if mode != "zeros":
+        return y
+    return torch.where((rows < height)[:, None, :, None] & (cols < width)[:, None, None, :], y, 0.0)
 
 
 def choose_phase(x: Tensor, p: float, options: Blur) -> Tensor:
     """The phase of each sample's blurred component with the largest `p`-norm."""
-    wide = x.detach().to(torch.float32 if x.device.type == "mps" else torch.float64)
-    blurred = blur(wide, options._replace(stride=(1, 1)))
-    magnitudes = components(blurred, options.stride, options.mode).flatten(2).abs()
-    if p == math.inf and x.shape[1] != 0:
-        norms = magnitudes.amax(dim=2)
-    else:
-        norms = magnitudes.pow(p).sum(dim=2)
-    best = norms.argmax(dim=1)
-    return torch.stack((best // options.stride[1], best % options.stride[1]), dim=1)
+    # A graph sums over the channels in float32, as the kernels blur, and over space in float64.
+    widest = torch.float32 if not isinstance(x, Proxy) and x.device.type == "mps" else torch.float64
+    wide = widen(x.detach()) if is_capturing(x) else x.detach().to(widest)
+    pixels = pixel_norms(blur(wide, options._replace(stride=(1, 1))), p).to(widest)
+    reduce, (down, across) = torch.amax if p == math.inf else torch.sum, options.stride
+    norms = pad(pixels[:, None], (0, across - 1, 0, down - 1), options.mode)[:, 0]
+    for size, step in ((x.shape[2], down), (x.shape[3], across)):
+        # Indices rather than slices, whose clamped bounds exporters cannot reason about.
+        starts = torch.arange(step, device=x.device)[:, None]
+        index = starts + torch.arange(0, size, step, device=x.device)
+        norms = reduce(norms[:, index], 2).transpose(1, 2)
+    best = norms.flatten(1).argmax(dim=1)
+    return torch.stack((torch.div(best, across, rounding_mode="trunc"), best % across), dim=1)
 
 
 def unpool(y: Tensor, phase: Tensor, stride: Pair, size: Pair) -> Tensor:
@@ -138,7 +177,7 @@ def unpool(y: Tensor, phase: Tensor, stride: Pair, size: Pair) -> Tensor:
     on_row = rows % stride[0] == phase[:, :1] % stride[0]
     on_col = cols % stride[1] == phase[:, 1:] % stride[1]
     repeated = y.index_select(2, rows // stride[0]).index_select(3, cols // stride[1])
-    return like(torch.where(on_row[:, None, :, None] & on_col[:, None, None, :], repeated, 0), y)
+    return like(torch.where(on_row[:, None, :, None] & on_col[:, None, None, :], repeated, 0.0), y)
 
 
 def convolve(
@@ -147,13 +186,35 @@ def convolve(
     """A convolution, subsampled from the first output or from `phase`."""
     stride = options.stride if phase is None else (1, 1)
     padded = pad(x, options.padding, options.mode)
-    if weight.shape[2:] == (1, 1) and stride != (1, 1):
+    if stride != (1, 1) and weight.shape[2:] == (1, 1):
         # oneDNN corrupts memory in a strided 1x1's weight gradient, given few interleaved channels.
         padded, stride = padded[:, :, :: stride[0], :: stride[1]], (1, 1)
-    y = F.conv2d(padded, weight, bias, stride, 0, options.dilation, options.groups)
+    y = _conv2d(padded, weight, bias, stride, options)
     if phase is not None:
         y = component(y, phase, options.stride, options.mode)
     return like(y, x)
+
+
+def _conv2d(x: Tensor, weight: Tensor, bias: Tensor | None, stride: Pair, options: Conv) -> Tensor:
+    geometry = stride, (0, 0), options.dilation, options.groups
+    if is_capturing(x) or not x.is_cpu or x.element_size() > 2:
+        return F.conv2d(x, weight, bias, *geometry)
+    with torch.autocast("cpu", enabled=False):  # See `_cpp.py` for oneDNN's faults in half.
+        bias = None if bias is None else bias.float()
+        return F.conv2d(x.float(), weight.float(), bias, *geometry).to(x.dtype)
+
+
+def adaptive_mean(x: Tensor, size: Pair) -> Tensor:
+    """`F.adaptive_avg_pool2d`, whose windows ONNX fixes at the size that it was exported with."""
+    if not is_capturing(x):
+        return F.adaptive_avg_pool2d(x, size)
+    wide, means = widen(x), []
+    for length, count in ((x.shape[-2], size[0]), (x.shape[-1], size[1])):
+        index = torch.arange(length, device=x.device) * count
+        starts = torch.arange(count, device=x.device)[:, None] * length
+        inside = ((index + count > starts) & (index < starts + length)).to(wide.dtype)
+        means.append(inside / inside.sum(1, keepdim=True))
+    return (means[0] @ (wide @ means[1].t())).to(x.dtype)
 
 
 def signed_pow(x: Tensor, exponent: Tensor, residual: bool = False) -> Tensor:
@@ -162,7 +223,7 @@ def signed_pow(x: Tensor, exponent: Tensor, residual: bool = False) -> Tensor:
     # Exponent 1 takes x itself times |x| ** 0, which is exact and has every derivative right.
     linear = exponent == 1
     rest = exponent - linear.to(base.dtype)
-    log = torch.where(base == 0, 1, base.abs()).log2()
-    log = torch.where((log > 2048) & (rest == 0), 0, log)  # inf ** 0 is 1
+    log = torch.where(base == 0, 1.0, base.abs()).log2()
+    log = torch.where((log > 2048) & (rest == 0), 0.0, log)  # inf ** 0 is 1
     term = torch.exp2(log * rest) * torch.where(linear, base, base.sign())
     return (term + base if residual else term).to(x.dtype)

@@ -8,6 +8,7 @@ import pytest
 import torch
 import torchvision
 from cases import SKEWED, TOLERANCE, assert_close
+from resnets import without_records
 from timm.layers import Conv2dSame
 from torch import nn
 from torch.nn.utils import parametrize, prune
@@ -49,7 +50,7 @@ def test_gfc_is_a_blur_before_each_strided_convolution(name, options, layers):
             conv.register_forward_pre_hook(lambda _, args: blurred(args[0]))
     assert aa.antialias(model, "gfc") is model
     assert len(changes(model)) == layers
-    assert list(model.state_dict()) == list(by_hooks.state_dict())
+    assert list(without_records(model.state_dict())) == list(by_hooks.state_dict())
     x, logits = torch.randn(3, 3, 38, 45, dtype=torch.float64), []
     for each in (model, by_hooks):
         torch.manual_seed(1)  # for dropout
@@ -120,6 +121,40 @@ def test_gfc_names_a_max_pool_that_it_cannot_keep():
     assert converted(model) == []
 
 
+def test_a_warning_names_every_site_that_is_left():
+    with torch.device("meta"):
+        model = torchvision.models.densenet121()
+    with pytest.raises(ConversionWarning) as caught:
+        aa.antialias(model, max_pool=True)
+    assert converted(model) == []
+    for name in ("conv0", *(f"transition{number}.pool" for number in (1, 2, 3))):
+        assert f"features.{name}" in str(caught.value)
+    assert "pool0" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        nn.MaxPool3d(2),
+        nn.LPPool1d(2, 2),
+        nn.PixelUnshuffle(2),
+        nn.Upsample(scale_factor=0.5),
+        torchvision.models.swin_transformer.PatchMerging(4),
+    ],
+    ids=lambda layer: type(layer).__name__,
+)
+def test_other_kinds_of_downsampling_are_named(layer):
+    with pytest.warns(ConversionWarning, match="1: 'gfc' blurs only"):
+        aa.antialias(nn.Sequential(strided(), layer))
+    aa.antialias(nn.Sequential(strided(), layer), exclude="1")
+
+
+def test_upsampling_and_existing_blurs_are_not_named():
+    others = nn.ConvTranspose2d(4, 4, 2, 2), nn.MaxUnpool2d(2), nn.Upsample(scale_factor=2)
+    model = nn.Sequential(strided(), *others, aa.nn.BlurPool2d(), foreign.BlurPool2d())
+    assert converted(aa.antialias(model)) == ["0"]
+
+
 def test_stages_can_be_converted_one_at_a_time():
     model = aa.antialias(meta_resnet(), include="layer2")
     assert converted(aa.antialias(model)) == STAGES
@@ -181,7 +216,7 @@ def test_layers_that_only_change_the_weight_are_converted(build):
     expected, keys = conv(blurred(x)), list(conv.state_dict())
     y = aa.antialias(conv)(x)
     assert_close(y, expected, TOLERANCE[torch.float32])
-    assert list(conv.state_dict()) == keys
+    assert list(without_records(conv.state_dict())) == keys
     assert all(grad.any() for grad in torch.autograd.grad(y.sum(), list(conv.parameters())))
 
 

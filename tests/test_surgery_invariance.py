@@ -4,6 +4,7 @@ import pytest
 import torch
 from cases import assert_close
 from resnets import SMALL_RESNETS, small_resnet
+from timm.models.resnet import BasicBlock, ResNet
 
 import aa_kernels as aa
 
@@ -73,3 +74,11 @@ def test_features_of_an_odd_map_stay_where_their_content_is(layout):
     assert (2 * rows - image).abs().max() <= 1
     assert (2 * cols - (8 - image)).abs().max() <= 1
     assert torch.autograd.gradcheck(conv, torch.randn(2, 3, 5, 4).to(x).requires_grad_())
+
+
+def test_a_dilated_resnet_d_converts_and_is_invariant():
+    options = {"stem_width": 4, "stem_type": "deep", "channels": (8, 8, 16, 24), "avg_down": True}
+    model = ResNet(BasicBlock, (1,) * 4, 5, output_stride=8, zero_init_last=False, **options)
+    aa.antialias(model.eval(), "aps")
+    assert model.forward_features(torch.randn(1, 3, 32, 32)).shape[2:] == (4, 4)
+    assert_invariant(shifted_logits(model, 10 * torch.randn(2, 3, 32, 29)), 2e-6)

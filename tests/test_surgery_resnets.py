@@ -11,7 +11,7 @@ import torch.distributed as dist
 import torchvision
 from cases import assert_close
 from networks import assert_all_close, training_step
-from resnets import small_resnet
+from resnets import small_resnet, without_records
 from timm.layers import Conv2dSame
 from torch import nn
 from torch.nn.utils.parametrizations import weight_norm
@@ -53,7 +53,9 @@ def test_parameters_and_keys_stay(recipe):
     assert aa.antialias(model, **recipe) is model
     now = dict(model.named_parameters())
     assert all(now[name] is parameter for name, parameter in parameters.items())
-    assert [key for key in model.state_dict() if ".sampler." not in key] == list(state)
+    assert [key for key in without_records(model.state_dict()) if ".sampler." not in key] == list(
+        state
+    )
     adds = recipe["method"] in ("lps", "tips")
     assert (len(now) > len(parameters)) == adds
     assert torch.equal(torch.get_rng_state(), random_state) != adds
@@ -182,6 +184,14 @@ def test_resnets_inside_other_models_are_found():
     features = body(torch.empty(1, 3, 64, 64, device="meta"))
     assert [feature.shape[2] for feature in features] == [32, 16, 8, 4, 2]
     assert "body.layer4.0" in [change.name for change in changes(model)]
+
+
+def test_timms_feature_info_follows_the_stride_of_the_stem():
+    with torch.device("meta"):
+        model = timm.create_model("resnet18", features_only=True)
+    aa.antialias(model, "aa_resnet", stem_stride=1)
+    features = model(torch.empty(1, 3, 64, 64, device="meta"))
+    assert [64 // feature.shape[2] for feature in features] == model.feature_info.reduction()
 
 
 def test_call_that_changes_nothing_leaves_the_way_open():

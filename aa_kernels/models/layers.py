@@ -3,9 +3,9 @@
 import math
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .._plain import adaptive_mean
 from ..filters import BINOMIAL_3
 from ..nn import BlurConv2d
 
@@ -65,7 +65,7 @@ class MultiAttention(nn.Module):
         self.basis.copy_(self.basis.new_tensor(images)[:, None])
 
     def forward(self, x: Tensor) -> Tensor:
-        groups = F.adaptive_avg_pool2d(x, GRID).unflatten(1, (len(FREQUENCIES), -1))
+        groups = adaptive_mean(x, (GRID, GRID)).unflatten(1, (len(FREQUENCIES), -1))
         coefficients = (groups * self.basis).sum((3, 4)).flatten(1)
         scale: Tensor = self.excitation(x.mean((2, 3))) * self.frequency(coefficients)
         return x * scale[:, :, None, None]

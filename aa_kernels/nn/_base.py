@@ -1,13 +1,20 @@
 """What the modules share."""
 
-from typing import ClassVar
+from typing import ClassVar, NoReturn
 
 import torch
+
+from .._checks import UNFUSE_FIRST
 
 Device = torch.device | str | int | None
 
 
-class Stateless(torch.nn.Module):
+class NotScriptable(torch.nn.Module):
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise RuntimeError(f"TorchScript cannot compile a {type(self).__name__}; {UNFUSE_FIRST}")
+
+
+class Stateless(NotScriptable):
     """A layer without tensors: its taps are Python floats, which no cast or `to_empty` can spoil.
 
     Such layers take `device` and `dtype`, and have `reset_parameters`, so that code which builds

@@ -11,9 +11,11 @@ import torch
 import torch.fx
 from torch import Tensor
 
+from .. import _checks as check
+from .._fx import is_capturing
 from .._geometry import Pair
 from .._layout import is_channels_last
-from .._plain import widen
+from .._plain import border, pixel_norms, take, widen
 
 
 def centred(subsample: Callable[[Tensor], Tensor], x: Tensor, stride: Pair) -> Tensor:
@@ -25,13 +27,22 @@ def centred(subsample: Callable[[Tensor], Tensor], x: Tensor, stride: Pair) -> T
 @torch.fx.wrap
 def _offsets(x: Tensor, stride: Pair) -> Tensor | None:
     """[N, 2]: how far each sample's strongest row and column lie past the middle."""
-    uneven = [size > 1 and size % step != 0 for size, step in zip(x.shape[-2:], stride)]
-    if not (uneven[0] or uneven[1]):
+    if not isinstance(x, torch.fx.Proxy):
+        check.floating("x", x)
+    sizes = x.shape[-2], x.shape[-1]
+    is_fixed = not is_capturing(x) or all(isinstance(size, int) for size in sizes)
+    if is_fixed and all(size == 1 or size % step == 0 for size, step in zip(sizes, stride)):
         return None
-    energy = widen(x.detach()).square().sum(-3)
-    profiles = energy.sum(-1), energy.sum(-2)
-    offsets = [line.argmax(-1) - line.shape[-1] // 2 for line in profiles]
-    return torch.stack([o if move else 0 * o for o, move in zip(offsets, uneven)], -1).view(-1, 2)
+    if not isinstance(x, torch.fx.Proxy) and x.dim() == 3:
+        return _offsets(x[None], stride)
+    energy = pixel_norms(widen(x.detach()), 2)
+    offsets = []
+    for line, size, step in zip((energy.sum(-1), energy.sum(-2)), sizes, stride):
+        strongest = line.argmax(-1)
+        # A factor rather than a branch, so that a graph holds for odd and even sizes.
+        is_uneven = (strongest.new_zeros([]) + size % step).clamp(max=1)
+        offsets.append((strongest - size // 2) * is_uneven)
+    return torch.stack(offsets, 1)
 
 
 @torch.fx.wrap
@@ -39,13 +50,16 @@ def _roll(x: Tensor, offsets: Tensor | None, divisors: Pair) -> Tensor:
     """Rolls each sample towards the origin by its `offsets // divisors`."""
     if offsets is None:
         return x
-    if x.dim() == 3:
+    if not isinstance(x, torch.fx.Proxy) and x.dim() == 3:
         return _roll(x[None], offsets, divisors)[0]
-    _, channels, height, width = x.shape
+    channels, height, width = x.shape[1], x.shape[2], x.shape[3]
+    shifts = (offsets[:, axis, None] for axis in (0, 1))
     rows, cols = (
-        (torch.arange(size, device=x.device) + offsets[:, axis, None] // divisors[axis]) % size
-        for axis, size in enumerate((height, width))
+        border(torch.arange(size, device=x.device) + (o if by == 1 else o // by), size, "circular")
+        for o, size, by in zip(shifts, (height, width), divisors)
     )
+    if is_capturing(x):
+        return take(x, rows, cols)
     pixels = (rows[:, :, None] * width + cols[:, None, :]).flatten(1)
     if is_channels_last(x):
         index = pixels[:, :, None].expand(-1, -1, channels)

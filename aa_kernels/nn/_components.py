@@ -14,7 +14,7 @@ from ..functional import polyphase_pool2d
 
 def components(x: Tensor, stride: Pair, taps: Sequence[float] | None, mode: str) -> list[Tensor]:
     """Every component that `polyphase_pool2d` could choose, in row-major order."""
-    parts, ones = [], torch.ones_like(x[..., 0, 0, 0], dtype=torch.int64)
+    parts, ones = [], x.new_ones(x.shape[:-3], dtype=torch.int64)
     for row, col in itertools.product(range(stride[0]), range(stride[1])):
         phase = torch.stack((row * ones, col * ones), -1)
         parts.append(polyphase_pool2d(x, stride, taps=taps, phase=phase, padding_mode=mode)[0])

@@ -1,7 +1,9 @@
 """The anti-aliased convolutions. Both are `nn.Conv2d`s, so initialisers and pruners find them."""
 
+import math
+import traceback
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -11,14 +13,36 @@ from .. import _checks as check
 from .._arguments import Ints
 from .._geometry import check_mode
 from ..filters import GAUSSIAN_3
-from ..functional import blur_conv2d, polyphase_conv2d
+from ..functional import blur_conv2d, polyphase_conv2d, polyphase_pool2d, signed_pow
 from ._base import Device, describe
+from ._folding import FoldableConv2d
+from ._guard import refuse, source_of
 from ._replay import replay
+from .circular import IDENTITY_TAPS
 from .power import new_exponent
 
+BLUR_OPTIONS = ("taps", "placement", "blur_padding_mode")
 
-class BlurConv2d(torch.nn.Conv2d):
-    """`blur_conv2d`, with the arguments, initialisation and state_dict of `nn.Conv2d`."""
+
+class BlurConv2d(FoldableConv2d):
+    """`blur_conv2d`, with the arguments, initialisation and state_dict of `nn.Conv2d`.
+
+    Built from the `kernel_size` and `stride` of another, and no blur option, it takes that one's.
+    """
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        self = super().__new__(cls, *args, **kwargs)
+        # The second half of a factorisation such as LoRA's, whose first half has the blur.
+        is_pointwise = args[2:4] == ((1, 1), (1, 1)) and source_of(kwargs.get("groups"))
+        if is_pointwise and not vars(self) and kwargs.keys().isdisjoint(BLUR_OPTIONS):
+            vars(self)["_copied"] = {"taps": IDENTITY_TAPS}
+        return self
+
+    def _copy_from(self, source: Any, options: dict[str, Any]) -> None:
+        if source.after_bias() != "nothing" and source.bias is not None and _peft_moves_the_bias():
+            refuse("BlurConv2d", "DoRA and lora_bias miss that its bias goes through the blur")
+        if options.keys().isdisjoint(BLUR_OPTIONS):
+            vars(self)["_copied"] = {name: getattr(source, name) for name in BLUR_OPTIONS}
 
     def __init__(
         self,
@@ -46,29 +70,35 @@ class BlurConv2d(torch.nn.Conv2d):
         self.placement = placement
         self.blur_padding_mode = check_mode(blur_padding_mode, "blur_padding_mode")
         parse.check_placement(placement)
-        check.blur_options(parse.blur(self.taps, self.stride, None, blur_padding_mode))
+        check.blur_options(parse.blur(self.taps, self.own_stride, None, blur_padding_mode))
+        vars(self).update(vars(self).pop("_copied", {}))
+
+    def after_bias(self) -> Literal["nothing", "linear"]:
+        reads_zeros = self.blur_padding_mode == "zeros" and len(self.taps) > 1
+        keeps_constants = math.isclose(sum(self.taps), 1, rel_tol=1e-12) and not reads_zeros
+        return "nothing" if self.placement in ("before", "erf") or keeps_constants else "linear"
 
     def forward(self, input: Tensor) -> Tensor:
-        return replay(
+        y = replay(
             blur_conv2d,
             input,
-            self.weight,
-            self.bias,
-            stride=self.stride,
+            *self.parameters_without_norm(),
+            stride=self.own_stride,
             padding=self.padding,
             dilation=self.dilation,
-            groups=self.groups,
+            groups=self.own_groups,
             taps=self.taps,
             placement=self.placement,
             padding_mode=self.padding_mode,
             blur_padding_mode=self.blur_padding_mode,
         )
+        return self.apply_norm(y)
 
     def extra_repr(self) -> str:
-        return _describe_conv(self, ("taps", "placement", "blur_padding_mode"))
+        return _describe_conv(self, BLUR_OPTIONS)
 
 
-class PolyphaseConv2d(torch.nn.Conv2d):
+class PolyphaseConv2d(FoldableConv2d):
     """`polyphase_conv2d`. Returns `y`, or `(y, phase)` if built with `return_phase=True`.
 
     `exponent_shape` adds an `exponent` parameter of ones, which broadcasts to the output.
@@ -114,29 +144,63 @@ class PolyphaseConv2d(torch.nn.Conv2d):
         if exponent is not None:
             torch.nn.init.ones_(exponent)
 
+    def after_bias(self) -> Literal["nothing", "linear", "other"]:
+        if getattr(self, "exponent", None) is not None:
+            return "other"
+        return "linear" if self.padding_mode == "zeros" else "nothing"
+
     def forward(  # type: ignore[override]
         self, input: Tensor, phase: Tensor | None = None
     ) -> Tensor | tuple[Tensor, Tensor]:
-        y, phase = replay(
-            _polyphase_conv,
-            input,
-            self.weight,
-            self.bias,
-            self.exponent,
-            phase,
-            stride=self.stride,
-            groups=self.groups,
-            taps=self.taps,
-            p=self.p,
-            padding_mode=self.padding_mode,
-        )
+        tensors = input, *self.parameters_without_norm(), self.exponent, phase
+        rows, cols = self.kernel_size
+        if self.dilation == (1, 1) and self.padding == (rows // 2, cols // 2):
+            y, phase = replay(
+                _polyphase_conv,
+                *tensors,
+                stride=self.own_stride,
+                groups=self.own_groups,
+                taps=self.taps,
+                p=self.p,
+                padding_mode=self.padding_mode,
+            )
+        else:
+            y, phase = self._step_by_step(*tensors)
+        y = self.apply_norm(y)
         return (y, phase) if self.return_phase else y
+
+    def _step_by_step(
+        self,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        exponent: Tensor | None,
+        phase: Tensor | None,
+    ) -> tuple[Tensor, Tensor]:
+        """For a dilation or padding that was set afterwards, which `polyphase_conv2d` lacks."""
+        stride, mode, taps = self.own_stride, self.padding_mode, self.taps or IDENTITY_TAPS
+        if phase is None:
+            _, phase = polyphase_pool2d(x, stride, taps=self.taps, p=self.p, padding_mode=mode)
+        geometry = 1, self.padding, self.dilation, self.own_groups
+        y = blur_conv2d(
+            x, weight, bias, *geometry, taps=taps, padding_mode=mode, blur_padding_mode=mode
+        )
+        y, phase = polyphase_pool2d(y, stride, phase=phase, padding_mode=mode)
+        return y if exponent is None else signed_pow(y, exponent), phase
 
     def extra_repr(self) -> str:
         text = _describe_conv(self, ("taps", "p", "return_phase"))
         if self.exponent is not None:
             text += f", exponent_shape={tuple(self.exponent.shape)}"
         return text
+
+
+def _peft_moves_the_bias() -> bool:
+    """peft tells an adapter nothing of its options, so they are read from its caller."""
+    configs = (frame.f_locals.get("config") for frame, _ in traceback.walk_stack(None))
+    return any(
+        getattr(c, name, None) is True for c in configs for name in ("use_dora", "lora_bias")
+    )
 
 
 def _polyphase_conv(

@@ -10,14 +10,12 @@ from .. import _arguments as parse
 from .. import _checks as check
 from .._arguments import Ints
 from .._plain import widen
-from ._base import Device, describe
+from ._base import Device, NotScriptable, describe
 from ._components import components, follow, mix
 from .circular import CircularConv2d
 
-torch.fx.wrap("widen")  # It branches on the dtype, which a symbolic trace does not know.
 
-
-class LearnablePolyphasePool2d(torch.nn.Module):
+class LearnablePolyphasePool2d(NotScriptable):
     """Keeps the polyphase component that a small network scores highest.
 
     The scorer is a 3x3 convolution, ReLU, a 3x3 convolution and a global mean, all circular. In

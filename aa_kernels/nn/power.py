@@ -6,11 +6,11 @@ from torch import Tensor
 from .. import _arguments as parse
 from .._arguments import Ints
 from ..functional import signed_pow
-from ._base import Device
+from ._base import Device, NotScriptable
 from ._replay import replay
 
 
-class LearnablePow(torch.nn.Module):
+class LearnablePow(NotScriptable):
     """`signed_pow` with an `exponent` parameter of the given shape, which starts as ones.
 
     `shape` broadcasts to the input: `(H, W)`, `(C, 1, 1)`, `(C, H, W)`, or `()` for a scalar.

@@ -5,60 +5,100 @@ several threads, and the second call that activation checkpointing makes, cannot
 """
 
 from collections.abc import Sequence
+from typing import Any, Literal
 
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .._arguments import Ints, pair
 from .._geometry import Pair
 from ..functional import max_blur_pool2d
-from ._base import Stateless
+from ._base import NotScriptable, Stateless
 from ._centring import centred
 from ._components import follow
-from .circular import IDENTITY_TAPS, CircularConv2d, wrap_around
+from ._folding import FoldableConv2d
+from ._guard import GuardedConv2d
+from .circular import IDENTITY_TAPS, convolve_circularly, wrap_around
 from .conv import PolyphaseConv2d
 
 
-class SampleThenConv2d(nn.Conv2d):
+class _ConvWithSampler2d(FoldableConv2d):
+    """Its `stride` is the sampler's."""
+
+    sampler: Any
+
+    @property
+    def own_stride(self) -> Any:
+        return self.sampler.stride if "sampler" in self._modules else super().own_stride
+
+    def _set_stride(self, stride: Pair) -> None:
+        super()._set_stride((1, 1))
+        if "sampler" in self._modules:
+            self.sampler.stride = stride
+
+
+class SampleThenConv2d(_ConvWithSampler2d):
     """The sampler, then the convolution at stride 1."""
 
-    sampler: nn.Module
-
     def forward(self, input: Tensor) -> Tensor:
-        return super().forward(self.sampler(input))
+        x, padding = self.sampler(input), self.padding
+        if self.padding_mode != "zeros":
+            x, padding = F.pad(x, self._reversed_padding_repeated_twice, self.padding_mode), (0, 0)
+        return F.conv2d(x, self.weight, self.bias, 1, padding, self.dilation, self.own_groups)
 
 
-class ConvThenSample2d(CircularConv2d):
+class ConvThenSample2d(_ConvWithSampler2d):
     """The circular convolution at stride 1, then the sampler."""
 
-    sampler: nn.Module
+    def after_bias(self) -> Literal["other"]:
+        return "other"
 
     def forward(self, input: Tensor) -> Tensor:
-        return centred(self._subsample, input, self.sampler.stride)  # type: ignore[arg-type]
+        return self.apply_norm(centred(self._subsample, input, self.own_stride))
 
     def _subsample(self, x: Tensor) -> Tensor:
-        y: Tensor = self.sampler(super().forward(x))
+        y: Tensor = self.sampler(convolve_circularly(self, x, *self.parameters_without_norm(), 1))
         return y
+
+
+class ConvBeforeSampler2d(GuardedConv2d):
+    """The circular convolution at stride 1. Its block samples later, at this layer's `stride`."""
+
+    def _copy_from(self, source: Any, options: dict[str, Any]) -> None:
+        """A copy runs at stride 1 too, so it needs nothing."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return convolve_circularly(self, input, self.weight, self.bias, 1)
 
 
 class CentredPolyphaseConv2d(PolyphaseConv2d):
     """A `PolyphaseConv2d` that is shift-equivariant at any size, and shares no phase."""
 
     def forward(self, input: Tensor) -> Tensor:  # type: ignore[override]
-        return centred(super().forward, input, self.stride)  # type: ignore[arg-type]
+        return centred(super().forward, input, self.own_stride)  # type: ignore[arg-type]
 
 
-class MaxThenSample2d(nn.Module):
-    """A max pool at stride 1, then the sampler."""
+class MaxThenSample2d(NotScriptable):
+    """A max pool at stride 1, then the sampler, whose `stride` is this layer's."""
 
     def __init__(
         self, kernel_size: Pair, padding: Pair, sampler: nn.Module, *, circular: bool
     ) -> None:
         super().__init__()
         self.kernel_size, self.padding, self.circular = kernel_size, padding, circular
-        self.sampler = sampler
+        self.sampler: Any = sampler
+
+    @property
+    def stride(self) -> Pair:
+        return pair("stride", self.sampler.stride)
+
+    @stride.setter
+    def stride(self, stride: Ints) -> None:
+        self.sampler.stride = pair("stride", stride)
 
     def forward(self, x: Tensor) -> Tensor:
         if self.circular:
-            return centred(self._subsample, x, self.sampler.stride)  # type: ignore[arg-type]
+            return centred(self._subsample, x, self.sampler.stride)
         return self._subsample(x)
 
     def _subsample(self, x: Tensor) -> Tensor:
@@ -84,7 +124,7 @@ class FollowChoice2d(Stateless):
         return follow(x, choice, self.stride, self.taps)
 
 
-class SampledBlock(nn.Module):
+class SampledBlock(NotScriptable):
     """A residual block whose shortcut follows the choice of its main path.
 
     `main_path` names the children in the order that they run. The one named `chooser` subsamples
@@ -101,8 +141,18 @@ class SampledBlock(nn.Module):
         self.follower = follower
 
     def forward(self, x: Tensor) -> Tensor:
-        y: Tensor = getattr(self, self.activation)(centred(self._sum, x, self.follower.stride))
+        y: Tensor = getattr(self, self.activation)(centred(self._sum, x, self.update_stride()))
         return y
+
+    def update_stride(self) -> Pair:
+        """Users edit the stride on the convolution that had it, which an adapter may wrap."""
+        convs = (getattr(self, name) for name in self.main_path if name.startswith("conv"))
+        for layer in (layer for conv in convs for layer in conv.modules()):
+            if isinstance(layer, (ConvBeforeSampler2d, PolyphaseConv2d)):
+                if layer.own_stride != self.follower.stride:
+                    self.follower.stride = getattr(self, self.chooser).stride = layer.own_stride
+                break
+        return self.follower.stride
 
     def _sum(self, x: Tensor) -> Tensor:
         y = x
@@ -123,3 +173,19 @@ class SampledBlock(nn.Module):
 
     def extra_repr(self) -> str:
         return f"chooser={self.chooser!r}"
+
+
+class BlurThenMax2d(nn.Sequential):
+    """A blur and a max pool, one of which has the `stride`."""
+
+    def __init__(self, *layers: nn.Module, strided: int = 1) -> None:
+        super().__init__(*layers)
+        self.strided = strided
+
+    @property
+    def stride(self) -> Any:
+        return self[self.strided].stride
+
+    @stride.setter
+    def stride(self, stride: Any) -> None:
+        self[self.strided].stride = stride

@@ -12,16 +12,14 @@ from torch import Tensor
 from .. import _arguments as parse
 from .. import _checks as check
 from .._arguments import Ints
-from .._plain import widen
-from ._base import Device, describe
+from .._plain import adaptive_mean, widen
+from ._base import Device, NotScriptable, describe
 from ._components import components, mix
 
 LARGEST_SHIFT = 0.1  # of a map's size, in the undo loss
 
-torch.fx.wrap("widen")  # It branches on the dtype, which a symbolic trace does not know.
 
-
-class TIPSPool2d(torch.nn.Module):
+class TIPSPool2d(NotScriptable):
     """Mixes the polyphase components under weights that it predicts for each sample and channel.
 
     `psi = relu(depthwise 3x3)` is average-pooled to one value per component, scaled per channel,
@@ -66,7 +64,7 @@ class TIPSPool2d(torch.nn.Module):
         return F.relu(self.conv(x))
 
     def _weights(self, psi: Tensor) -> Tensor:
-        return (widen(F.adaptive_avg_pool2d(psi, self.stride)).flatten(-2) * self.scale).softmax(-1)
+        return (widen(adaptive_mean(psi, self.stride)).flatten(-2) * self.scale).softmax(-1)
 
     def _losses(self, x: Tensor) -> Tensor:
         """The undo loss and the mixing loss."""

@@ -1,7 +1,12 @@
 """Rewrites existing models in place."""
 
 from ._plan import Change, ConversionWarning, changes
+from ._rebuilds import watch_rebuilds
 from .fusion import fuse
 from .recipes import antialias
+from .restoring import restore
+from .unfusing import unfuse
 
-__all__ = ["Change", "ConversionWarning", "antialias", "changes", "fuse"]
+__all__ = ["Change", "ConversionWarning", "antialias", "changes", "fuse", "restore", "unfuse"]
+
+watch_rebuilds()

@@ -3,6 +3,7 @@
 All are built on the meta device, which takes no memory and draws no random numbers.
 """
 
+import re
 from typing import Any, TypeGuard, TypeVar
 
 from torch import nn
@@ -48,6 +49,21 @@ def is_strided(layer: nn.Module) -> bool:
     if is_container or not isinstance(stride, (int, tuple, list)):
         return False
     return (stride if isinstance(stride, int) else max(stride, default=1)) > 1
+
+
+def downsamples(layer: nn.Module) -> bool:
+    """Whether `layer` is known to lower the resolution. A call in a forward cannot be seen."""
+    if isinstance(layer, nn.Upsample):
+        factor = layer.scale_factor or 1
+        return (min(factor) if isinstance(factor, tuple) else factor) < 1
+    if isinstance(layer, (nn.LPPool1d, nn.LPPool2d, nn.LPPool3d)) and layer.stride is None:
+        return True  # Its stride is its kernel size.
+    if isinstance(layer, (nn.PixelUnshuffle, nn.FractionalMaxPool2d, nn.FractionalMaxPool3d)):
+        return True
+    if "PatchMerging" in type(layer).__name__:
+        return not any(map(is_strided, layer.modules()))
+    enlarges = getattr(layer, "transposed", False) or re.search("Unpool|Fold", type(layer).__name__)
+    return is_strided(layer) and not enlarges
 
 
 def is_strided_conv(layer: nn.Module) -> TypeGuard[nn.Conv1d | nn.Conv2d | nn.Conv3d]:

@@ -7,6 +7,7 @@ from torch import nn
 from .._arguments import Ints, pair
 from ..nn import BlurPool2d, MaxBlurPool2d
 from ..nn.circular import IDENTITY_TAPS
+from ..nn.sampled import BlurThenMax2d
 from ._plan import CannotConvert, require_plain
 
 
@@ -26,7 +27,8 @@ def blurred_max_pool(
     if placement == "after":
         return maximum(taps, pool.stride)
     first, second = (pool.stride, 1) if placement == "erf" else (1, pool.stride)
-    return nn.Sequential(
+    return BlurThenMax2d(
         BlurPool2d(stride=first, pad_mode=blur_padding_mode, taps=taps),
         maximum(taps if placement == "both" else IDENTITY_TAPS, second),
+        strided=0 if placement == "erf" else 1,
     )

@@ -1,23 +1,27 @@
 """Collects the changes to a model, and makes them only once nothing can fail.
 
 A layer is changed by giving the same object another class. Everything that belongs to the object
-stays as it is: parameters, state_dict keys, hooks and their handles, training mode, and any other
+stays as it is: parameters and their keys, hooks and their handles, training mode, and any other
 reference to it, the model's root included.
 """
 
+import itertools
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 from torch.nn.utils import parametrize
+
+from ._record import add_record, check_on_load
 
 Model = TypeVar("Model", bound=nn.Module)
 
-_MODULE_STATE = frozenset(vars(nn.Module()))
+MODULE_STATE = frozenset(vars(nn.Module()))
 _HARMLESS_METHODS = ("__init__", "__annotate__", "__annotate_func__")
-_ORIGIN = "_aa_converted_from"
+ORIGIN = "_aa_converted_from"
 
 
 class ConversionWarning(UserWarning):
@@ -43,9 +47,9 @@ class Change(NamedTuple):
 def changes(model: nn.Module) -> list[Change]:
     """The layers of `model` that `fuse` or `antialias` has converted, in the model's order."""
     return [
-        Change(name, vars(layer)[_ORIGIN], layer)
+        Change(name, vars(layer)[ORIGIN], layer)
         for name, layer in _checked(model).named_modules()
-        if _ORIGIN in vars(layer)
+        if ORIGIN in vars(layer)
     ]
 
 
@@ -62,7 +66,9 @@ class Plan:
         self._targets: dict[int, tuple[nn.Module, nn.Module]] = {}
         self._final_steps: list[Callable[[], object]] = []
         self._left: dict[str, list[str]] = defaultdict(list)
+        self._skipped: dict[str, list[str]] = defaultdict(list)
         self._matched = False
+        self.record: str | None = None  # The name that each converted layer will carry.
 
     def convert(self, layer: nn.Module, target: nn.Module) -> None:
         """`layer` will take the class and options of `target`, and keep its own tensors.
@@ -78,6 +84,20 @@ class Plan:
 
     def leave(self, layer: nn.Module, reason: object) -> None:
         self._left[str(reason)].append(self.label(layer))
+
+    def skip(self, layer: nn.Module, reason: str) -> None:
+        """Notes a layer that the options leave. Any warning names it, but it causes none."""
+        self._skipped[reason].append(self.label(layer))
+
+    def like(self, layer: nn.Module) -> Tensor:
+        """A tensor with the device and dtype for a new one in `layer`: the nearest one."""
+        name = self._names[id(layer)]
+        for depth in range(name.count(".") + 1, -1, -1):
+            around = self.layers[".".join(name.split(".")[:depth])]
+            for tensor in itertools.chain[Tensor](around.parameters(), around.buffers()):
+                if tensor.is_floating_point():
+                    return tensor
+        return torch.empty(0)
 
     def label(self, layer: nn.Module) -> str:
         return _label(self._names[id(layer)])
@@ -96,12 +116,19 @@ class Plan:
     def carry_out(self, sought: str) -> None:
         """Warns, then converts: where warnings are errors, the model stays as it was."""
         if self._left:
-            lines = [f"\n  {', '.join(names)}: {reason}" for reason, names in self._left.items()]
+            sites = (*self._left.items(), *self._skipped.items())
+            lines = [f"\n  {', '.join(names)}: {reason}" for reason, names in sites]
             self._warn(f"left these layers alone:{''.join(lines)}")
         elif not self._matched:
             self._warn(f"changed nothing: {type(self.layers['']).__name__} has no {sought}")
+        self.apply()
+
+    def apply(self) -> None:
         for layer, target in self._targets.values():
-            _become(layer, target)
+            become(layer, target)
+            if self.record:
+                add_record(layer, self.record, self.like(layer))
+                check_on_load(self.layers[""])
         for step in self._final_steps:
             step()
 
@@ -133,13 +160,24 @@ def _is_behaviour(name: str, value: Any) -> bool:
     return True
 
 
-def _become(layer: nn.Module, target: nn.Module) -> None:
-    before, kind = parametrize.type_before_parametrizations(layer), type(target)
-    if parametrize.is_parametrized(layer):
-        # Parametrized tensors are properties of a class that PyTorch makes for each such layer.
-        kind = type(f"Parametrized{kind.__name__}", (kind,), dict(vars(type(layer))))
-    vars(layer).setdefault(_ORIGIN, f"{before.__module__}.{before.__qualname__}")
-    vars(layer).update({k: v for k, v in vars(target).items() if k not in _MODULE_STATE})
+def hook_tables(layer: nn.Module) -> dict[str, Any]:
+    return {
+        name: vars(layer)[name] for name in MODULE_STATE & vars(layer).keys() if "_hooks" in name
+    }
+
+
+def with_parametrizations(kind: type[Model], layer: nn.Module) -> type[Model]:
+    """Parametrized tensors are properties of a class that PyTorch makes for each such layer."""
+    if not parametrize.is_parametrized(layer):
+        return kind
+    return type(f"Parametrized{kind.__name__}", (kind,), dict(vars(type(layer))))
+
+
+def become(layer: nn.Module, target: nn.Module) -> None:
+    before = parametrize.type_before_parametrizations(layer)
+    kind = with_parametrizations(type(target), layer)
+    vars(layer).setdefault(ORIGIN, f"{before.__module__}.{before.__qualname__}")
+    vars(layer).update({k: v for k, v in vars(target).items() if k not in MODULE_STATE})
     layer.__class__ = kind
     for name, child in target.named_children():
         layer.add_module(name, child.train(layer.training))

@@ -10,7 +10,7 @@ from torch import nn
 
 from .._arguments import pair
 from .._geometry import Pair
-from ._convs import is_strided
+from ._convs import downsamples, is_strided
 from ._max_pools import require_simple
 from ._plan import CannotConvert, Plan, changes, require_plain
 
@@ -52,11 +52,16 @@ class StridedBlock(NamedTuple):
 class ResNet(NamedTuple):
     """The stem and the stages of one ResNet."""
 
+    trunk: nn.Module
     layers: list[nn.Module]  # all that they hold
     stem_convs: list[nn.Conv2d]  # before the pool; several in a deep stem
     stem_pool: nn.MaxPool2d | nn.Conv2d | None  # timm can put a convolution in its place.
     blocks: list[StridedBlock]
     convs: list[nn.Conv2d]  # those of the stem, the main paths and the shortcuts, not of attention
+
+
+def is_resnet(module: nn.Module) -> bool:
+    return "conv1" in module._modules and "layer1" in module._modules
 
 
 def find_resnets(plan: Plan, method: str, **options: object) -> list[ResNet]:
@@ -65,7 +70,7 @@ def find_resnets(plan: Plan, method: str, **options: object) -> list[ResNet]:
     Raises `ValueError` if there are none at all, or if one has a layer that is not understood.
     """
     recipe = f"{method!r} with {options}" if options else repr(method)
-    trunks = [each for each in plan.layers.values() if {"conv1", "layer1"} <= set(each._modules)]
+    trunks = [each for each in plan.layers.values() if is_resnet(each)]
     if not trunks:
         raise ValueError(
             f"method {method!r} needs a ResNet of torchvision or timm, and "
@@ -83,7 +88,7 @@ def find_resnets(plan: Plan, method: str, **options: object) -> list[ResNet]:
         else:
             plan.keep()
     for layer in plan.layers.values():
-        if layer not in inside and is_strided(layer):
+        if layer not in inside and downsamples(layer):
             plan.leave(layer, "it is not in the stem or the stages of a ResNet")
     return resnets
 
@@ -152,7 +157,7 @@ def _read(plan: Plan, method: str, trunk: nn.Module) -> ResNet:
                 raise CannotConvert("a ResNet has no strided layer of this kind in this place")
             if layer in known:
                 _require_usual(layer)
-    return ResNet(layers, stem_convs, stem_pool, blocks, _path_convs(layers))
+    return ResNet(trunk, layers, stem_convs, stem_pool, blocks, _path_convs(layers))
 
 
 def _path_convs(layers: list[nn.Module]) -> list[nn.Conv2d]:

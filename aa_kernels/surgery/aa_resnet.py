@@ -1,6 +1,7 @@
 """The anti-aliased residual networks of Vasconcelos et al."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from torch import nn
@@ -25,7 +26,7 @@ def plan_aa_resnet(
     blur_padding_mode: str = "reflect",
     activation: str | None = None,
     stem_stride: int | None = None,
-) -> None:
+) -> dict[str, Any]:
     placements = _placements(locations, placement)
     options = blur_options(taps, "after", blur_padding_mode)
     if activation not in (None, *ACTIVATIONS):
@@ -39,6 +40,7 @@ def plan_aa_resnet(
         if stem_stride is not None:
             strides[first] = stem_stride
             plan.convert(first, conv_like(nn.Conv2d, first, stem_stride))
+            plan.afterwards(partial(_rescale_features, resnet.trunk, first.stride[0], stem_stride))
         for block in resnet.blocks:
             if block.shortcut_pool is not None and "skip" in placements:
                 strides[block.shortcut] = block.stride
@@ -55,6 +57,12 @@ def plan_aa_resnet(
                 plan.convert(layer, blur_conv_like(layer, stride, **placed))
         if activation is not None:
             _replace_relus(plan, resnet, ACTIVATIONS[activation])
+    moved = {location: value for location, value in placements.items() if value != "after"}
+    return settings | {
+        "locations": (*placements,),
+        "placement": moved or "after",
+        "stem_stride": stem_stride and int(stem_stride),
+    }
 
 
 def _placements(locations: object, placement: str | Mapping[str, str]) -> dict[str, str]:
@@ -84,3 +92,10 @@ def _replace_relus(plan: Plan, resnet: ResNet, kind: type[nn.Module]) -> None:
     for layer in resnet.layers:
         if type(layer) is nn.ReLU:
             plan.convert(layer, kind())
+
+
+def _rescale_features(trunk: nn.Module, old_stride: int, new_stride: int) -> None:
+    """timm tells detectors and decoders the stride of each feature map."""
+    info = getattr(trunk, "feature_info", [])
+    for feature in getattr(info, "info", info):
+        feature["reduction"] = feature["reduction"] // old_stride * new_stride

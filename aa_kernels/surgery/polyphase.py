@@ -8,10 +8,11 @@ from torch import nn
 from .. import _arguments as parse
 from .._geometry import Pair
 from ..filters import box
-from ..nn import LearnablePolyphasePool2d, PolyphaseConv2d, PolyphasePool2d
+from ..nn import BlurPool2d, LearnablePolyphasePool2d, PolyphaseConv2d, PolyphasePool2d
 from ..nn.circular import CircularConv2d
 from ..nn.sampled import (
     CentredPolyphaseConv2d,
+    ConvBeforeSampler2d,
     ConvThenSample2d,
     FollowChoice2d,
     MaxThenSample2d,
@@ -26,7 +27,7 @@ Taps = Sequence[float] | None
 NewSampler = Callable[[nn.Conv2d, Pair, bool], nn.Module]
 
 
-def plan_aps(plan: Plan, *, taps: Taps = None, polyphase_conv: bool = False) -> None:
+def plan_aps(plan: Plan, *, taps: Taps = None, polyphase_conv: bool = False) -> dict[str, Any]:
     taps = PolyphasePool2d(taps=taps).taps
     parse.flag("polyphase_conv", polyphase_conv)
 
@@ -35,11 +36,12 @@ def plan_aps(plan: Plan, *, taps: Taps = None, polyphase_conv: bool = False) -> 
 
     for resnet in find_resnets(plan, "aps", taps=taps, polyphase_conv=polyphase_conv):
         _Wiring(plan, "aps", taps, new_sampler, polyphase_conv).convert(resnet)
+    return {"taps": taps, "polyphase_conv": polyphase_conv}
 
 
 def plan_lps(
     plan: Plan, *, taps: Taps = None, hidden_channels: int | None = None, temperature: float = 1.0
-) -> None:
+) -> dict[str, Any]:
     options: dict[str, Any] = {"hidden_channels": hidden_channels, "temperature": temperature}
     taps = options["taps"] = LearnablePolyphasePool2d(1, taps=taps, device="meta", **options).taps
 
@@ -50,6 +52,8 @@ def plan_lps(
 
     for resnet in find_resnets(plan, "lps", **options):
         _Wiring(plan, "lps", taps, new_sampler, False).convert(resnet)
+    hidden = None if hidden_channels is None else int(hidden_channels)
+    return {"taps": taps, "hidden_channels": hidden, "temperature": float(temperature)}
 
 
 class _Wiring:
@@ -63,12 +67,15 @@ class _Wiring:
 
     def convert(self, resnet: ResNet) -> None:
         shortcut_pools = {block.shortcut_pool for block in resnet.blocks}
+        unstrided_means = _unstrided_shortcut_means(resnet)
         for layer in resnet.layers:
             with refusing(self.plan, self.method, layer):
                 if isinstance(layer, nn.Conv2d):
                     self._unstride_and_wrap(layer)
                 elif isinstance(layer, nn.MaxPool2d) and layer is resnet.stem_pool:
                     self._max_pool(layer, resnet.stem_convs[-1])
+                elif layer in unstrided_means:
+                    self.plan.convert(layer, BlurPool2d(None, 2, 1, "circular"))
                 elif isinstance(layer, (nn.MaxPool2d, nn.AvgPool2d)):
                     if layer not in shortcut_pools:
                         raise CannotConvert("its padding cannot be made circular")
@@ -109,13 +116,16 @@ class _Wiring:
             self.plan.convert(block.conv, conv)
             target = SampledBlock(tuple(main_path), block.conv_name, activation, follower)
         else:
+            conv = self._circular(ConvBeforeSampler2d, block.conv)
+            conv.stride = block.stride
+            self.plan.convert(block.conv, conv)
             main_path.insert(main_path.index(block.next_name), "sampler")
             target = SampledBlock(tuple(main_path), "sampler", activation, follower)
             target.sampler = self.new_sampler(block.conv, block.stride, True)
         vars(target)["expansion"] = block.module.expansion  # Users size their heads by it.
         self.plan.convert(block.module, target)
 
-    def _circular(self, kind: type[CircularConv2d], conv: nn.Conv2d) -> CircularConv2d:
+    def _circular(self, kind: type[nn.Conv2d], conv: nn.Conv2d) -> nn.Conv2d:
         return conv_like(kind, conv, 1, padding=require_size_kept(conv), padding_mode="circular")
 
     def _polyphase(self, kind: type[PolyphaseConv2d], conv: nn.Conv2d, **options: Any) -> nn.Module:
@@ -124,3 +134,11 @@ class _Wiring:
                 raise CannotConvert("polyphase_conv2d takes no dilation")
         geometry = conv.in_channels, conv.out_channels, conv.kernel_size, conv.stride, conv.groups
         return kind(*geometry, conv.bias is not None, taps=self.taps, device="meta", **options)
+
+
+def _unstrided_shortcut_means(resnet: ResNet) -> list[nn.Module]:
+    """Where a dilation replaces a stride, timm keeps the shortcut's 2x2 mean, at stride 1."""
+    shortcuts = (layer._modules.get("downsample") for layer in resnet.layers)
+    firsts = (path[0] for path in shortcuts if isinstance(path, nn.Sequential) and len(path))
+    pools = (pool for pool in firsts if type(pool).__name__ == "AvgPool2dSame")
+    return [p for p in pools if vars(p)["kernel_size"] == (2, 2) and not is_strided(p)]

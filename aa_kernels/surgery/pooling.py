@@ -1,6 +1,7 @@
 """Recipes that take the stride from each convolution and pool after its activation instead."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from torch import nn
 
@@ -17,24 +18,26 @@ from ._resnets import ResNet, find_resnets
 
 def plan_blurpool(
     plan: Plan, *, taps: Sequence[float] = BINOMIAL_3, blur_padding_mode: str = "reflect"
-) -> None:
+) -> dict[str, Any]:
     options = blur_options(taps, "erf", blur_padding_mode)
     for resnet in find_resnets(plan, "blurpool", taps=options["taps"], mode=blur_padding_mode):
         _move_strides(plan, resnet, lambda conv, stride: blur_conv_like(conv, stride, **options))
         if isinstance(pool := resnet.stem_pool, nn.MaxPool2d):
             plan.convert(pool, blurred_max_pool(pool, taps, "after", blur_padding_mode))
+    return {"taps": options["taps"], "blur_padding_mode": blur_padding_mode}
 
 
-def plan_avgpool(plan: Plan) -> None:
+def plan_avgpool(plan: Plan) -> dict[str, Any]:
     # Replicating the last row makes this an average pool with ceil_mode.
     options = blur_options(box(2), "erf", "replicate")
     for resnet in find_resnets(plan, "avgpool"):
         _move_strides(plan, resnet, lambda conv, stride: blur_conv_like(conv, stride, **options))
         if isinstance(pool := resnet.stem_pool, nn.MaxPool2d):
             plan.convert(pool, BlurPool2d(stride=pool.stride, pad_mode="replicate", taps=box(2)))
+    return {}
 
 
-def plan_tips(plan: Plan) -> None:
+def plan_tips(plan: Plan) -> dict[str, Any]:
     def pool_before(conv: nn.Conv2d, stride: Pair) -> nn.Module:
         target = conv_like(SampleThenConv2d, conv, 1)
         target.sampler = TIPSPool2d(conv.in_channels, stride, **placed_like(conv))
@@ -47,6 +50,7 @@ def plan_tips(plan: Plan) -> None:
             sampler = TIPSPool2d(source.out_channels, pool.stride, **placed_like(source))
             size, padding = pair("kernel_size", pool.kernel_size), pair("padding", pool.padding)
             plan.convert(pool, MaxThenSample2d(size, padding, sampler, circular=False))
+    return {}
 
 
 def _move_strides(

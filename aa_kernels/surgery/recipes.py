@@ -5,13 +5,15 @@ from collections.abc import Callable
 from typing import Any
 
 from ._plan import Model, Plan
+from ._record import record_name
 from .aa_resnet import plan_aa_resnet
 from .gfc import plan_gfc
 from .polyphase import plan_aps, plan_lps
 from .pooling import plan_avgpool, plan_blurpool, plan_tips
 
-# A recipe fills a plan and changes nothing itself. With it goes what it looks for in a model.
-RECIPES: dict[str, tuple[Callable[..., None], str]] = {
+# A recipe fills a plan, changes nothing itself, and returns the options that a checkpoint must
+# record, in one spelling. With it goes what it looks for in a model.
+RECIPES: dict[str, tuple[Callable[..., dict[str, Any]], str]] = {
     "gfc": (plan_gfc, "strided convolution that the options select (see min_channels)"),
     "aa_resnet": (plan_aa_resnet, "layer at the chosen locations"),
     "blurpool": (plan_blurpool, "subsampling after its first convolution"),
@@ -47,17 +49,25 @@ def antialias(model: Model, method: str = "gfc", **options: Any) -> Model:
 
     "lps" and "tips" add parameters, so make the optimiser afterwards.
 
-    Parameters, hooks and state_dict keys stay. Outputs change, so the model needs fine-tuning.
-    Layers that cannot be converted are named in a `ConversionWarning`; `changes` lists the rest.
+    Parameters, their keys and hooks stay. Outputs change, so the model needs fine-tuning. The
+    state_dict gains a record of the conversion, from which `restore` rebuilds the model. Layers
+    that cannot be converted are named in a `ConversionWarning`; `changes` lists the rest.
     """
-    plan = Plan(model, "antialias")
+    plan = fill_plan(Plan(model, "antialias"), method, options)
+    plan.carry_out(RECIPES[method][1])
+    return model
+
+
+def fill_plan(plan: Plan, method: str, options: dict[str, Any]) -> Plan:
     if not isinstance(method, str) or method not in RECIPES:
         raise ValueError(f"method must be one of {tuple(RECIPES)}, got {method!r}")
-    recipe, sought = RECIPES[method]
-    known = tuple(inspect.signature(recipe).parameters)[1:]
+    recipe = RECIPES[method][0]
+    parameters = inspect.signature(recipe).parameters
+    known = tuple(parameters)[1:]
     for name in options:
         if name not in known:
             raise TypeError(f"method {method!r} has no option {name!r}; its options are {known}")
-    recipe(plan, **options)
-    plan.carry_out(sought)
-    return model
+    settings = recipe(plan, **options)
+    changed = {name: value for name, value in settings.items() if value != parameters[name].default}
+    plan.record = record_name(method, changed)
+    return plan
