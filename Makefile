@@ -28,8 +28,8 @@ sanitize: $(VENV)/.extra-dev
 	AA_KERNELS_CUDA=0 $(RUN) setup.py build --build-base $(SANITIZED) --build-lib $(SANITIZED)/lib
 	ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 \
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-	$(RUN) $(PYTEST) --capture=sys -o pythonpath="tests $(SANITIZED)/lib" \
-	  -k "not (triton or cuda or emulated or fresh_process)" $(KERNEL_TESTS:%=tests/test_%.py) $(ARGS)
+	$(RUN) $(PYTEST) --capture=sys -o pythonpath="tests/support $(SANITIZED)/lib" \
+	  -k "not (triton or cuda or emulated or fresh_process)" $(foreach name,$(KERNEL_TESTS),tests/*/test_$(name).py) $(ARGS)
 
 lint: $(VENV)/.extra-dev
 	$(RUN) -m ruff check .

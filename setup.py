@@ -35,11 +35,15 @@ if SANITIZE:  # Each takes minutes, so build only the one that will load.
     INSTRUCTION_SETS = {in_use: INSTRUCTION_SETS[in_use]}
 
 
+def sources(folder: str, suffix: str) -> list[str]:
+    return glob(f"csrc/{folder}/**/*.{suffix}", recursive=True)
+
+
 def cpu_library(name: str, flags: list[str]) -> Extension:
     return CppExtension(
         f"aa_kernels._cpu_{name}",
-        sorted(glob("csrc/cpu/*.cpp")),
-        depends=glob("csrc/common/*.h") + glob("csrc/cpu/*.h"),
+        sorted(sources("cpu", "cpp")),
+        depends=glob("csrc/common/*.h") + sources("cpu", "h"),
         extra_compile_args=STABLE_ABI + CXX_FLAGS + flags,
         extra_link_args=SANITIZERS,
         py_limited_api=True,  # Keeps libtorch_python, which is not stable, off the link line.
@@ -92,8 +96,8 @@ def cuda_libraries() -> list[Extension]:
     os.environ["TORCH_CUDA_ARCH_LIST"] = ";".join(cuda_architectures())
     library = CUDAExtension(
         CUDA_LIBRARY,
-        sorted(glob("csrc/cuda/*.cu") + glob("csrc/cuda/*.cpp")),
-        depends=glob("csrc/common/*.h") + glob("csrc/cuda/*.h"),
+        sorted(sources("cuda", "cu") + sources("cuda", "cpp")),
+        depends=glob("csrc/common/*.h") + sources("cuda", "h"),
         library_dirs=cuda_library_dirs(),
         extra_compile_args={
             "cxx": [*STABLE_ABI, *CXX_FLAGS, "-DUSE_CUDA"],

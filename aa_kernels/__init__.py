@@ -1,7 +1,7 @@
 """Fused anti-aliased downsampling for PyTorch."""
 
 from . import metrics, models, nn, reference, surgery
-from ._backends import use_backend
+from ._backends.registry import use_backend
 from .filters import binomial, box, gaussian
 from .functional import (
     blur_conv2d,

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import torch
 
-from . import __version__, _backends
+from . import __version__
+from ._backends import registry
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -34,28 +35,28 @@ def print_info() -> None:
     gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
     print(f"CPU: {platform.machine()}, {torch.get_num_threads()} threads")
     print(f"GPU: {', '.join(gpus) or 'none'}")
-    print(f"{_backends.REFERENCE:<10} available on every device: plain PyTorch")
-    for name in _backends.MODULES:
-        kernels = _backends.load(name)
+    print(f"{registry.REFERENCE:<10} available on every device: plain PyTorch")
+    for name in registry.MODULES:
+        kernels = registry.load(name)
         if isinstance(kernels, str):
             print(f"{name:<10} unavailable: {kernels}")
             continue
         device = kernels.device_type
-        status = "default" if _backends.DEFAULTS.get(device) == name else "available"
+        status = "default" if registry.DEFAULTS.get(device) == name else "available"
         print(f"{name:<10} {status} on {device}: {kernels.description}")
 
 
 def run_demo(image: Path | None, output: Path) -> None:
     try:
-        from . import _demo
+        from ._cli import demo
     except ModuleNotFoundError as error:
         sys.exit(
             f"error: the demo needs the `demo` extra ({error}). "
             'Run pip install ".[demo]" in the checkout, or pip install matplotlib pillow.'
         )
     try:
-        _demo.run(image, output)
-    except _demo.FileError as error:
+        demo.run(image, output)
+    except demo.FileError as error:
         sys.exit(f"error: {error}")
 
 

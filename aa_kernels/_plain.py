@@ -12,15 +12,15 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.fx import Proxy
 
-from ._fx import is_capturing, record
-from ._geometry import Axes, Blur, Conv, Pair, Pool, Widths
-from ._layout import is_channels_last, sum_dtype
+from ._core.capture import is_capturing, record
+from ._core.geometry import Axes, Blur, Conv, Pair, Pool, Widths
+from ._core.layout import accumulation_dtype, is_channels_last
 
 
 def widen(x: Tensor) -> Tensor:
     if isinstance(x, Proxy):
         return x.to(record(torch.promote_types, {"type1": x.dtype, "type2": torch.float32}))
-    return x.to(sum_dtype(x.dtype))
+    return x.to(accumulation_dtype(x.dtype))
 
 
 def with_layout(y: Tensor, channels_last: bool) -> Tensor:

@@ -3,8 +3,8 @@
 import math
 from numbers import Real
 
-from ._arguments import integer
-from ._geometry import MAX_TAPS, Taps, check_range
+from ._core.arguments import integer
+from ._core.geometry import MAX_TAPS, Taps, check_range
 
 
 def gaussian(size: int = 3, sigma: float = 1.2) -> Taps:

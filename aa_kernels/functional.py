@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from torch import Tensor
 from torch.fx import Proxy
 
-from . import _arguments as parse
-from . import _checks as check
 from . import _ops as ops
-from ._arguments import Ints
-from ._backends import requested_backend
-from ._fx import record
-from ._geometry import NO_BLUR, Axes, check_mode
-from ._layout import is_channels_last
+from ._backends.registry import requested_backend
+from ._core import arguments as parse
+from ._core import checks as check
+from ._core.arguments import Ints
+from ._core.capture import record
+from ._core.geometry import NO_BLUR, Axes, check_mode
+from ._core.layout import is_channels_last
 from ._plain import pad
 from .filters import BINOMIAL_3, GAUSSIAN_3
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from . import _arguments as parse
-from . import _checks as check
 from . import _plain as plain
-from ._arguments import Ints
-from ._geometry import Axes, Conv, blur_window, check_mode
+from ._core import arguments as parse
+from ._core import checks as check
+from ._core.arguments import Ints
+from ._core.geometry import Axes, Conv, blur_window, check_mode
 from .filters import BINOMIAL_3, GAUSSIAN_3
 
 __all__ = [

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import aa_kernels as aa
-from aa_kernels import _backends
+from aa_kernels._backends import registry
 
 from . import chart, machine, report
 from .contenders import COMPILED_PEERS
@@ -71,7 +71,7 @@ def measure(rows: list[Row], options: Namespace) -> int:
         results.merge(Results.read(path))
     if options.resume:
         rows = [row for row in rows if str(row) not in results.rows]
-    kernels = _backends.select(options.backend, torch.empty(0, device=options.device))
+    kernels = registry.select(options.backend, torch.empty(0, device=options.device))
     if kernels is None and options.backend != "reference":
         raise RuntimeError("the kernels do not load; `python -m aa_kernels info` says why")
     arguments = [

@@ -25,8 +25,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import aa_kernels as aa
-from aa_kernels import _backends
-from aa_kernels._native import NativeKernels
+from aa_kernels._backends import registry
+from aa_kernels._backends.native import NativeKernels
 
 from . import machine, report
 from .options import RESULTS
@@ -236,7 +236,7 @@ def module_lines(name: str, options: argparse.Namespace) -> Iterator[Line]:
 def kernel_launches(module: nn.Module, x: Tensor) -> list[tuple[Any, tuple[Any, ...]]]:
     """The compiled operators that a call runs, with their arguments and outputs."""
     launches: list[tuple[Any, tuple[Any, ...]]] = []
-    kernels = copy.copy(_backends.select("cpp", x))
+    kernels = copy.copy(registry.select("cpp", x))
     assert isinstance(kernels, NativeKernels)
     ops = kernels.ops
 
@@ -249,7 +249,7 @@ def kernel_launches(module: nn.Module, x: Tensor) -> list[tuple[Any, tuple[Any, 
             return SimpleNamespace(default=functools.partial(run, getattr(ops, name).default))
 
     kernels.ops = Listener()
-    with _backends.use_kernels(kernels):
+    with registry.use_kernels(kernels):
         module(x)
     assert launches
     return launches
@@ -292,7 +292,7 @@ def main(arguments: list[str] | None = None) -> None:
     options = parse(arguments)
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler would log each start and stop.
     machine.prepare()
-    _backends.select("cpp", torch.empty(0))  # Raises with the reason if the kernels do not load.
+    registry.select("cpp", torch.empty(0))  # Raises with the reason if the kernels do not load.
     setting = machine.describe("cpu", "cpp") | {"batch": options.batch, "size": options.size}
     parts = ["float32; " + "; ".join(f"{key} {value}" for key, value in setting.items())]
     for title, names, measure in SECTIONS:

@@ -21,8 +21,8 @@ import torch
 from torch import Tensor
 
 import aa_kernels as aa
-from aa_kernels import _backends
-from aa_kernels._kernels import ConvPass, ConvProblem
+from aa_kernels._backends import registry
+from aa_kernels._backends.kernels import ConvPass, ConvProblem
 
 from . import machine
 from .contest import AGREEMENT, Call, Contest
@@ -35,7 +35,7 @@ STEPS = get_args(ConvPass)
 ROUTES = {"cudnn": (), "one-pass": STEPS} | {f"one-pass {step}": (step,) for step in STEPS}
 ROTATED_BYTES = 200e6  # Calls take turns on enough inputs to leave the cache cold.
 
-# Values to try for the fields of `Tuning` in csrc/cuda/context.h.
+# Values to try for the fields of `Tuning` in csrc/cuda/base/context.h.
 WALK = {
     "channels_last": {"threads": (64, 256), "strip": (2, 4, 16, 32)},
     "contiguous": {"planar_threads": (64, 128), "planar_strip": (4, 8, 32), "stage_kib": (0,)},
@@ -56,7 +56,7 @@ class Variant(NamedTuple):
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        kernels = _backends._require(self.backend)
+        kernels = registry._require(self.backend)
 
         def fuses(step: ConvPass, problem: ConvProblem, x: Tensor) -> bool:
             return step in ROUTES[self.route] and kernels.can_fuse(step, problem, x)
@@ -87,7 +87,7 @@ def _cuda_variants(base: Variant, row: Row) -> Iterator[Variant]:
         knobs = dict(DENSE)
     if "polyphase" in family:
         knobs |= CLUSTER
-    kernels: Any = _backends._require(base.backend)
+    kernels: Any = registry._require(base.backend)
     for name, values in knobs.items():
         for value in values:
             apply = partial(kernels.tuned, **{name: value})
@@ -96,7 +96,7 @@ def _cuda_variants(base: Variant, row: Row) -> Iterator[Variant]:
 
 def _tile_variants(base: Variant, call: Call) -> Iterator[Variant]:
     """Each field of each tile that the call uses, halved and doubled."""
-    from aa_kernels._triton import tiles
+    from aa_kernels._backends.triton import tiles
 
     used: dict[str, tiles.Tile] = {}
 
@@ -211,7 +211,7 @@ def main() -> None:
     rows = select_rows(options)
     backends = BACKENDS if options.backend == "auto" else (options.backend,)
     for backend in backends:
-        _backends._require(backend)
+        registry._require(backend)
     if own.share is not None:
         return compile_share(rows, own.share, own.jobs, own.routes_only)
     if "triton" in backends and own.jobs > 1:

@@ -17,16 +17,16 @@ from typing import Any
 sys.path.append(str(Path(__file__).resolve().parents[1]))
 
 import torch
-from classifiers import build_classifier
-from command_line import parse_command_line
 from evidence_report import METHODS, SEEDS, write_report
-from image_sets import DEBIAN_FASHION_MNIST, load_data
-from settings import Settings
 from torch.utils.data import DataLoader
 from tqdm import tqdm  # type: ignore[import-untyped]
 from train import train
-from trainer import Trainer
-from usage_errors import errors_as_messages
+from training.classifiers import build_classifier
+from training.command_line import parse_command_line
+from training.image_sets import DEBIAN_FASHION_MNIST, load_data
+from training.settings import Settings
+from training.trainer import Trainer
+from training.usage_errors import errors_as_messages
 
 import aa_kernels as aa
 

@@ -22,17 +22,17 @@ from typing import Any
 sys.path.append(str(Path(__file__).resolve().parents[1]))
 
 import torch
-from checkpoints import load_checkpoint, save_checkpoint
-from classifiers import build_classifier
-from command_line import parse_command_line
-from image_folder import check_readable, checksum_of_contents
-from image_sets import load_data
-from settings import Settings
 from torch import distributed, nn
 from torch.utils.data import DataLoader
 from tqdm import tqdm  # type: ignore[import-untyped]
-from trainer import Trainer, rank_and_processes
-from usage_errors import errors_as_messages
+from training.checkpoints import load_checkpoint, save_checkpoint
+from training.classifiers import build_classifier
+from training.command_line import parse_command_line
+from training.image_folder import check_readable, checksum_of_contents
+from training.image_sets import load_data
+from training.settings import Settings
+from training.trainer import Trainer, rank_and_processes
+from training.usage_errors import errors_as_messages
 
 import aa_kernels as aa
 

@@ -25,9 +25,7 @@ CORES = os.cpu_count() or 1
 PYTHON = shlex.quote(sys.executable)
 
 # These need a network or packages that a bare machine lacks.
-OFFLINE = " ".join(
-    f"--ignore-glob=tests/test_{name}*" for name in ("integration", "surgery", "packaging")
-)
+OFFLINE = "--ignore=tests/integration --ignore=tests/surgery"
 PYTEST = f"{PYTHON} -m pytest -q --tb=short --maxfail=20 -p no:benchmark -p no:cacheprovider"
 WORKERS = f"-n {max(1, CORES * 3 // 4)} --dist worksteal"
 ON_CUDA = "cuda and not (triton or emulated or sm_)"
@@ -82,19 +80,19 @@ def test_triton() -> Stage:
 
 def test_large() -> Stage:
     """Tensors past 32-bit offsets, on both."""
-    command = f"{PYTEST} tests/test_sizes.py -n 2 -m large -k 'cuda or triton'"
+    command = f"{PYTEST} tests/ops/test_sizes.py -n 2 -m large -k 'cuda or triton'"
     return [[Step("test-large", command)]]
 
 
 def sanitize() -> Stage:
     """compute-sanitizer's memcheck and racecheck on small cases."""
-    own = "tests/test_cuda_kernels.py -k 'on_gpu and"
+    own = "tests/backends/test_cuda_kernels.py -k 'on_gpu and"
     selections = {
         "walks": f"{own} long_windows and (bfloat16 or float32)'",
         "tunings": f"{own} any_tuning'",
         "addresses": f"{own} odd_addresses'",
         "tensor-cores": f"{own} tensor_cores'",
-        "triton": "tests/test_values.py -k 'triton and tiny and bfloat16 and not unfused'",
+        "triton": "tests/ops/test_values.py -k 'triton and tiny and bfloat16 and not unfused'",
     }
     # With PyTorch's cache, an access past one tensor would land in the next.
     environment = (("PYTORCH_NO_CUDA_MEMORY_CACHING", "1"),)

@@ -2,7 +2,7 @@
 
 from .blur import blur, blur_transpose
 from .blur_axes import blur_axes
-from .conv import blur_conv
+from .conv.op import blur_conv
 from .max_blur import max_blur
 from .polyphase import choose_phase, polyphase_pool
 from .power import signed_pow

@@ -4,15 +4,15 @@ from typing import Any
 
 from torch import Tensor
 
-from .. import _checks as check
 from .. import _plain as plain
-from .._geometry import Blur, Pair, blur_window
-from .._kernels import Kernels
-from .._layout import dense, empty_maps, is_channels_last
-from .primitive import Gradients, Primitive, adjoint
+from .._backends.kernels import Kernels
+from .._core import checks as check
+from .._core.geometry import Blur, Pair, blur_window
+from .._core.layout import dense, empty_maps, is_channels_last
+from .._core.op import Gradients, Op, adjoint
 
 
-class BlurPool(Primitive):
+class BlurPool(Op):
     signature = "blur(Tensor x, Tensor? phase, Blur blur) -> Tensor"
 
     def run(self, kernels: Kernels | None, x: Tensor, phase: Tensor | None, blur: Blur) -> Tensor:
@@ -35,7 +35,7 @@ class BlurPool(Primitive):
         return (blur_transpose(grad, *ctx.saved_tensors, *ctx.geometry, *ctx.options),)
 
 
-class BlurTranspose(Primitive):
+class BlurTranspose(Op):
     signature = (
         "blur_transpose(Tensor grad, Tensor? phase, SymInt[] size, bool channels_last, Blur blur)"
         " -> Tensor"

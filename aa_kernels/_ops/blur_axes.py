@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from .. import _checks as check
 from .. import _plain as plain
-from .._geometry import NO_BLUR, Axes, Blur, Window, blur_window
-from .._kernels import Kernels
-from .._layout import dense_strides, is_channels_last, same_order
-from .._memo import memoize
-from .primitive import Gradients, Primitive, adjoint
+from .._backends.kernels import Kernels
+from .._core import checks as check
+from .._core.geometry import NO_BLUR, Axes, Blur, Window, blur_window
+from .._core.layout import dense_strides, is_channels_last, same_order
+from .._core.memo import memoize
+from .._core.op import Gradients, Op, adjoint
 
 NARROW = 32  # Shorter rows cost more per value.
 
@@ -33,7 +33,7 @@ class _Plan(NamedTuple):
     passes: tuple[_Pass, ...]
 
 
-class BlurAxes(Primitive):
+class BlurAxes(Op):
     signature = "blur_axes(Tensor x, Axes axes) -> Tensor"
 
     def run(self, kernels: Kernels | None, x: Tensor, axes: Axes) -> Tensor:
@@ -50,7 +50,7 @@ class BlurAxes(Primitive):
         return (blur_axes_transpose(grad, *ctx.geometry, *ctx.options),)
 
 
-class BlurAxesTranspose(Primitive):
+class BlurAxesTranspose(Op):
     signature = (
         "blur_axes_transpose(Tensor grad, SymInt[] size, bool channels_last, Axes axes) -> Tensor"
     )

@@ -4,15 +4,15 @@ from typing import Any
 
 from torch import Tensor
 
-from .. import _checks as check
 from .. import _plain as plain
-from .._geometry import Blur, Pool
-from .._kernels import Kernels
-from .._layout import dense, empty_maps, is_channels_last
-from .primitive import Gradients, Primitive, adjoint
+from .._backends.kernels import Kernels
+from .._core import checks as check
+from .._core.geometry import Blur, Pool
+from .._core.layout import dense, empty_maps, is_channels_last
+from .._core.op import Gradients, Op, adjoint
 
 
-class MaxBlur(Primitive):
+class MaxBlur(Op):
     signature = "max_blur(Tensor x, Pool pool, Blur blur) -> Tensor"
 
     def run(self, kernels: Kernels | None, x: Tensor, pool: Pool, blur: Blur) -> Tensor:
@@ -30,7 +30,7 @@ class MaxBlur(Primitive):
         return (max_blur_backward(grad, *ctx.saved_tensors, *ctx.options),)
 
 
-class MaxBlurBackward(Primitive):
+class MaxBlurBackward(Op):
     signature = "max_blur_backward(Tensor grad, Tensor x, Pool pool, Blur blur) -> Tensor"
 
     def run(

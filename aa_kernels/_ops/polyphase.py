@@ -5,17 +5,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _checks as check
 from .. import _plain as plain
-from .._arguments import norm_order
-from .._geometry import Blur, Window
-from .._kernels import Kernels
-from .._layout import dense, empty_maps, is_channels_last
+from .._backends.kernels import Kernels
+from .._core import checks as check
+from .._core.arguments import norm_order
+from .._core.geometry import Blur, Window
+from .._core.layout import dense, empty_maps, is_channels_last
+from .._core.op import Gradients, Op
 from .blur import blur_transpose, geometry_of
-from .primitive import Gradients, Primitive
 
 
-class ChoosePhase(Primitive):
+class ChoosePhase(Op):
     signature = "choose_phase(Tensor x, float p, Blur blur) -> Tensor"
 
     def run(self, kernels: Kernels | None, x: Tensor, p: float, blur: Blur) -> Tensor:
@@ -29,7 +29,7 @@ class ChoosePhase(Primitive):
         return plain.choose_phase(x, p, blur)
 
 
-class PolyphasePool(Primitive):
+class PolyphasePool(Op):
     """The choice and the gather together, so that a backend can reuse what it has just read."""
 
     signature = "polyphase_pool(Tensor x, float p, Blur blur) -> (Tensor, Tensor)"

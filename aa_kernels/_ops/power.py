@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .. import _checks as check
 from .. import _plain as plain
-from .._kernels import Kernels
-from .._layout import same_order, sum_dtype
-from .._memo import memoize
-from .primitive import Gradients, Primitive, strided_as
+from .._backends.kernels import Kernels
+from .._core import checks as check
+from .._core.layout import accumulation_dtype, same_order
+from .._core.memo import memoize
+from .._core.op import Gradients, Op, strided_as
 
 
-class SignedPow(Primitive):
+class SignedPow(Op):
     signature = "signed_pow(Tensor x, Tensor exponent, bool residual) -> Tensor"
 
     def run(self, kernels: Kernels | None, x: Tensor, exponent: Tensor, residual: bool) -> Tensor:
@@ -32,7 +32,7 @@ class SignedPow(Primitive):
         return grad_x, strided_as(grad_exponent, exponent)
 
 
-class SignedPowBackward(Primitive):
+class SignedPowBackward(Op):
     signature = (
         "signed_pow_backward(Tensor grad, Tensor x, Tensor exponent, bool residual)"
         " -> (Tensor, Tensor)"
@@ -99,7 +99,7 @@ def _span(shape: torch.Size, strides: tuple[int, ...], exponent_shape: torch.Siz
 
 def _table(exponent: Tensor, span: _Span, x: Tensor) -> Tensor:
     """One exponent per position of the span, dense in its memory order."""
-    dtype = sum_dtype(x.dtype)
+    dtype = accumulation_dtype(x.dtype)
     if exponent.dtype == dtype and exponent.device == x.device:
         if _fills(exponent.shape, exponent.stride(), span):
             return exponent

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from .. import _arguments as parse
-from .._arguments import Ints
-from .._geometry import Pair
+from .._core import arguments as parse
+from .._core.arguments import Ints
+from .._core.geometry import Pair
 from ._shifts import SHIFTS, shifter
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .._geometry import Pair
+from .._core.geometry import Pair
 
 SHIFTS = ("zeros", "circular", "crop")
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from torch import nn
 
-from .. import _arguments as parse
-from .._arguments import Ints
-from .._geometry import Pair
+from .._core import arguments as parse
+from .._core.arguments import Ints
+from .._core.geometry import Pair
 from ..nn import LearnablePow
 from .layers import DepthwiseAntialias, InstanceBatchNorm, MultiAttention
 

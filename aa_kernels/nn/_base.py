@@ -4,7 +4,7 @@ from typing import ClassVar, NoReturn
 
 import torch
 
-from .._checks import UNFUSE_FIRST
+from .._core.checks import UNFUSE_FIRST
 
 Device = torch.device | str | int | None
 

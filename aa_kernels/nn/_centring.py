@@ -11,10 +11,10 @@ import torch
 import torch.fx
 from torch import Tensor
 
-from .. import _checks as check
-from .._fx import is_capturing
-from .._geometry import Pair
-from .._layout import is_channels_last
+from .._core import checks as check
+from .._core.capture import is_capturing
+from .._core.geometry import Pair
+from .._core.layout import is_channels_last
 from .._plain import border, pixel_norms, take, widen
 
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.fx import Proxy
 
-from .._fx import record
-from .._geometry import Pair
+from .._core.capture import record
+from .._core.geometry import Pair
 from ..functional import polyphase_pool2d
 
 

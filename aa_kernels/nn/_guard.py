@@ -20,9 +20,9 @@ import torch
 from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 
-from .._arguments import Ints, pair
-from .._checks import UNFUSE_FIRST
-from .._geometry import Pair
+from .._core.arguments import Ints, pair
+from .._core.checks import UNFUSE_FIRST
+from .._core.geometry import Pair
 from ._base import NotScriptable
 
 

@@ -16,9 +16,9 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from .._backends import AUTO, requested_backend, select, use_kernels
-from .._native import NativeKernels
-from .._ops.context import is_observed, needs_plain_ops
+from .._backends.native import NativeKernels
+from .._backends.registry import AUTO, requested_backend, select, use_kernels
+from .._core.torch_compat import is_observed, needs_plain_ops
 
 MAX_ELEMENTS = 2**20  # Above this, the checks are a negligible part of a call.
 MAX_RECORDINGS = 4096

@@ -6,10 +6,10 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from .. import _arguments as parse
-from .. import _checks as check
-from .._arguments import Ints
-from .._geometry import check_mode
+from .._core import arguments as parse
+from .._core import checks as check
+from .._core.arguments import Ints
+from .._core.geometry import check_mode
 from ..filters import BINOMIAL_3, binomial
 from ..functional import blur_pool1d, blur_pool2d, blur_pool3d, max_blur_pool2d
 from ._base import Device, Stateless

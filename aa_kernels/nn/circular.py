@@ -7,12 +7,12 @@ import torch.fx
 import torch.nn.functional as F
 from torch import Tensor
 
-from .. import _arguments as parse
 from .. import _ops as ops
-from .._arguments import Ints
-from .._backends import requested_backend
-from .._fx import is_capturing
-from .._geometry import NO_BLUR
+from .._backends.registry import requested_backend
+from .._core import arguments as parse
+from .._core.arguments import Ints
+from .._core.capture import is_capturing
+from .._core.geometry import NO_BLUR
 from ..functional import blur_conv2d, blur_pool2d
 from ._base import NotScriptable
 from ._replay import replay

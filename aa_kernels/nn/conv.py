@@ -8,10 +8,10 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from .. import _arguments as parse
-from .. import _checks as check
-from .._arguments import Ints
-from .._geometry import check_mode
+from .._core import arguments as parse
+from .._core import checks as check
+from .._core.arguments import Ints
+from .._core.geometry import check_mode
 from ..filters import GAUSSIAN_3
 from ..functional import blur_conv2d, polyphase_conv2d, polyphase_pool2d, signed_pow
 from ._base import Device, describe

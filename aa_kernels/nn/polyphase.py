@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _arguments as parse
-from .. import _checks as check
-from .._arguments import Ints
+from .._core import arguments as parse
+from .._core import checks as check
+from .._core.arguments import Ints
 from ..functional import polyphase_pool2d, polyphase_unpool2d
 from ._base import Device, Stateless
 from ._replay import replay

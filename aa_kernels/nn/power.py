@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from .. import _arguments as parse
-from .._arguments import Ints
+from .._core import arguments as parse
+from .._core.arguments import Ints
 from ..functional import signed_pow
 from ._base import Device, NotScriptable
 from ._replay import replay

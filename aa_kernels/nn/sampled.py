@@ -10,8 +10,8 @@ from typing import Any, Literal
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .._arguments import Ints, pair
-from .._geometry import Pair
+from .._core.arguments import Ints, pair
+from .._core.geometry import Pair
 from ..functional import max_blur_pool2d
 from ._base import NotScriptable, Stateless
 from ._centring import centred

@@ -9,9 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .. import _arguments as parse
-from .. import _checks as check
-from .._arguments import Ints
+from .._core import arguments as parse
+from .._core import checks as check
+from .._core.arguments import Ints
 from .._plain import adaptive_mean, widen
 from ._base import Device, NotScriptable, describe
 from ._components import components, mix

@@ -5,10 +5,10 @@ from typing import Any
 
 from torch import Tensor, fx, nn
 
-from .. import _arguments as parse
 from .. import _plain as plain
 from .. import functional
-from .._geometry import NO_BLUR
+from .._core import arguments as parse
+from .._core.geometry import NO_BLUR
 from ..nn import PolyphaseConv2d, _components
 from ..nn._centring import centred
 from ..nn.sampled import CentredPolyphaseConv2d, ConvThenSample2d

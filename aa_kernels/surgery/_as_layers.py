@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from .. import _arguments as parse
-from .._geometry import Axes
+from .._core import arguments as parse
+from .._core.geometry import Axes
 from ..filters import binomial, box
 from ..nn import BlurConv2d, MaxBlurPool2d
 from ..nn._folding import NORM

@@ -4,7 +4,7 @@ from torch import nn
 
 from ..nn._base import Stateless
 from ._plan import Plan
-from ._resnets import is_resnet
+from .recipes._resnets import is_resnet
 
 _KEEP_CHANNELS = ("activation", "dropout", "pooling", "padding")  # modules of torch.nn
 

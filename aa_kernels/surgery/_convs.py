@@ -8,7 +8,7 @@ from typing import Any, TypeGuard, TypeVar
 
 from torch import nn
 
-from .._arguments import Ints, pair
+from .._core.arguments import Ints, pair
 from ..nn import BlurConv2d
 
 Conv = TypeVar("Conv", bound=nn.Conv2d)

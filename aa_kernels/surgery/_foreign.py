@@ -8,7 +8,7 @@ from torch import nn
 from ..filters import BINOMIAL_3, binomial
 from ..nn import BlurConv2d, BlurPool1d, BlurPool2d, MaxBlurPool2d
 from ._convs import blur_conv_like
-from ._plan import CannotConvert, require_plain
+from ._plan import CannotConvert, require_unmodified
 
 _PAD_MODES = {"Reflection": "reflect", "Replication": "replicate", "Zero": "zeros"}
 
@@ -75,7 +75,7 @@ def _blur_then_conv(layer: Any) -> nn.Module:
 def _with_binomial(conv: nn.Module, placement: str, stride: Any) -> BlurConv2d:
     if not isinstance(conv, nn.Conv2d):
         raise CannotConvert(f"it wraps a {type(conv).__name__}")
-    require_plain(conv, nn.Conv2d)
+    require_unmodified(conv, nn.Conv2d)
     return blur_conv_like(conv, stride, taps=BINOMIAL_3, placement=placement)
 
 

@@ -136,7 +136,7 @@ class Plan:
         warnings.warn(f"{self._caller} {message}", ConversionWarning, stacklevel=4)
 
 
-def require_plain(layer: nn.Module, base: type) -> None:
+def require_unmodified(layer: nn.Module, base: type) -> None:
     """Raises `CannotConvert` unless `layer`, once built, does nothing but what `base` does."""
     if "forward" in vars(layer):
         raise CannotConvert("its forward has been replaced on the instance")

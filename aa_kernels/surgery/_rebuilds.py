@@ -10,8 +10,8 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor, nn
 
-from .._arguments import pair
-from .._checks import UNFUSE_FIRST
+from .._core.arguments import pair
+from .._core.checks import UNFUSE_FIRST
 from ..nn import BlurConv2d
 from ..nn._folding import NORM
 from ..nn._guard import GuardedConv2d, source_of

@@ -6,7 +6,7 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from .._backends import REFERENCE, use_backend
+from .._backends.registry import REFERENCE, use_backend
 from ..nn import BlurConv2d, BlurPool1d
 from ._plan import CannotConvert
 

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._arguments import pair
+from .._core.arguments import pair
 from ..nn import BlurConv2d, BlurPool1d, BlurPool2d, BlurPool3d, MaxBlurPool2d
 from ._foreign import Foreign, identify
-from ._plan import CannotConvert, Model, Plan, has_hooks, require_plain
+from ._plan import CannotConvert, Model, Plan, has_hooks, require_unmodified
 from ._trial import require_same_output
 
 _OURS = (BlurConv2d, BlurPool1d, BlurPool2d, BlurPool3d, MaxBlurPool2d)
@@ -42,7 +42,7 @@ def fuse(model: Model) -> Model:
 
 
 def _swap(plan: Plan, layer: nn.Module, foreign: Foreign, kind: type) -> None:
-    require_plain(layer, kind)
+    require_unmodified(layer, kind)
     if next(layer.parameters(recurse=False), None) is not None:
         raise CannotConvert("it has parameters of its own, such as a learnt filter")
     if any(has_hooks(child) or plan.is_shared(child) for child in layer.children()):
@@ -102,8 +102,8 @@ def _merge(plan: Plan, pool: nn.MaxPool2d, layer: nn.Module) -> None:
     if type(blur) is not BlurPool2d or pair("stride", pool.stride) != (1, 1):
         return
     try:
-        require_plain(pool, nn.MaxPool2d)
-        require_plain(blur, BlurPool2d)
+        require_unmodified(pool, nn.MaxPool2d)
+        require_unmodified(blur, BlurPool2d)
         if pair("dilation", pool.dilation) != (1, 1) or pool.return_indices:
             raise CannotConvert("a max pool that dilates or returns indices cannot be merged")
         if any(has_hooks(each) or plan.is_shared(each) for each in (pool, layer)):

@@ -11,8 +11,8 @@ from torch.nn.modules.utils import consume_prefix_in_state_dict_if_present
 
 from ._plan import Model, Plan
 from ._record import check_on_load, parse_record, records_in
-from ._resnets import is_resnet
 from .recipes import RECIPES, fill_plan
+from .recipes._resnets import is_resnet
 
 _WRAPPERS = ("module", "_orig_mod")  # DDP, DataParallel and AveragedModel; torch.compile
 

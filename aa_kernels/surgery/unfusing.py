@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor, fx, nn
 
-from .. import _arguments as parse
 from .. import reference
+from .._core import arguments as parse
 from ..nn import (
     BlurConv2d,
     LearnablePolyphasePool2d,

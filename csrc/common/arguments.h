@@ -94,11 +94,11 @@ class Operands {
     return DType::float64;
   }
 
-  Maps inputs(const Tensor& tensor, bool channels_last, const Window& window) const {
+  FeatureMaps inputs(const Tensor& tensor, bool channels_last, const Window& window) const {
     return maps(tensor, channels_last, window.rows.size, window.cols.size);
   }
 
-  Maps outputs(const Tensor& tensor, bool channels_last, const Window& window) const {
+  FeatureMaps outputs(const Tensor& tensor, bool channels_last, const Window& window) const {
     return maps(tensor, channels_last, window.rows.out, window.cols.out);
   }
 
@@ -118,7 +118,7 @@ class Operands {
     return weight;
   }
 
-  Strided exponent(const OptionalTensor& tensor, const Maps& y) const {
+  Strided exponent(const OptionalTensor& tensor, const FeatureMaps& y) const {
     if (!tensor) return {};
     return strided(*tensor, {y.batch, y.channels, y.height, y.width}, sum_type());
   }
@@ -146,7 +146,7 @@ class Operands {
     return {data(tensor, type), {strides[0], strides[1], strides[2], strides[3]}};
   }
 
-  Maps maps(const Tensor& tensor, bool channels_last, int height, int width) const {
+  FeatureMaps maps(const Tensor& tensor, bool channels_last, int height, int width) const {
     const auto sizes = tensor.sizes();
     AA_REQUIRE(sizes.size() == 4 && sizes[2] == height && sizes[3] == width);
     AA_REQUIRE(has_layout(tensor, channels_last));
@@ -157,7 +157,7 @@ class Operands {
   torch::stable::Device device_;
 };
 
-inline void require_same_planes(const Maps& x, const Maps& y) {
+inline void require_same_planes(const FeatureMaps& x, const FeatureMaps& y) {
   AA_REQUIRE(x.batch == y.batch && x.channels == y.channels);
 }
 
@@ -206,7 +206,7 @@ inline MaxBlurParams max_blur_params(const Tensor& x, const Tensor& y, const Opt
                        filter};
   require_same_planes(params.x, params.y);
   if (grad_x) {
-    const Maps gradient = read.inputs(*grad_x, channels_last, pool);
+    const FeatureMaps gradient = read.inputs(*grad_x, channels_last, pool);
     require_same_planes(params.x, gradient);
     params.grad_x = gradient.data;
   }
@@ -244,8 +244,8 @@ inline ConvParams conv_params(const Tensor& x, const Tensor& y, const Tensor& we
   for (const Axis& axis : {conv.rows, conv.cols})
     AA_REQUIRE(axis.period == axis.stride && int64_t(axis.out) * axis.stride >= axis.extent);
   const Operands read(x);
-  const Maps in = read.inputs(x, channels_last, filter);
-  const Maps out = read.outputs(y, channels_last, has_outer ? outer : conv);
+  const FeatureMaps in = read.inputs(x, channels_last, filter);
+  const FeatureMaps out = read.outputs(y, channels_last, has_outer ? outer : conv);
   AA_REQUIRE(in.batch == out.batch);
   AA_REQUIRE(groups > 0 && in.channels % groups == 0 && out.channels % groups == 0);
   const Ints shape{out.channels, in.channels / groups, conv.rows.width, conv.cols.width};

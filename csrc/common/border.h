@@ -1,4 +1,4 @@
-// Sliding windows and the border rule. `Axis` in aa_kernels/_geometry.py states the same rule.
+// Sliding windows and the border rule. `Axis` in aa_kernels/_core/geometry.py states the same rule.
 #pragma once
 
 #include <cstdint>

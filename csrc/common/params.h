@@ -10,7 +10,7 @@ namespace aa {
 enum class DType { float16, bfloat16, float32, float64 };
 
 // A dense 4-D tensor.
-struct Maps {
+struct FeatureMaps {
   void* data;
   int64_t batch;
   int64_t channels;
@@ -36,8 +36,8 @@ struct Filter : Window {
 // A transpose reads `y` and writes `x`.
 struct BlurParams {
   DType dtype;
-  Maps x;
-  Maps y;
+  FeatureMaps x;
+  FeatureMaps y;
   const int64_t* phase;  // [batch, 2] or null; not yet wrapped
   Filter filter;
 };
@@ -46,8 +46,8 @@ enum class Norm { one, two, max };
 
 struct PolyphaseParams {
   DType dtype;
-  Maps x;
-  Maps y;  // null data: only choose
+  FeatureMaps x;
+  FeatureMaps y;  // null data: only choose
   int64_t* phase;
   Filter filter;
   Norm norm;
@@ -56,8 +56,8 @@ struct PolyphaseParams {
 // The backward pass reads the gradient from `y`.
 struct MaxBlurParams {
   DType dtype;
-  Maps x;
-  Maps y;
+  FeatureMaps x;
+  FeatureMaps y;
   void* grad_x;  // laid out as x; backward only
   Window pool;
   Filter filter;
@@ -81,8 +81,8 @@ struct PowerParams {
 // Each of the three passes writes one of `y`, `x` and `weight` from the other two.
 struct ConvParams {
   DType dtype;
-  Maps x;
-  Maps y;
+  FeatureMaps x;
+  FeatureMaps y;
   Strided weight;    // [y.channels, x.channels / groups, conv.rows.width, conv.cols.width], dense
   const void* bias;  // or null
   Strided exponent;  // shaped as y, typed as in PowerParams; or null data

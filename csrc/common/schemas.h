@@ -1,4 +1,4 @@
-// The operators through which aa_kernels/_native.py calls a compiled library.
+// The operators through which aa_kernels/_backends/native.py calls a compiled library.
 #pragma once
 
 #include <torch/csrc/stable/library.h>

@@ -2,8 +2,8 @@
 #include <torch/csrc/stable/ops.h>
 
 #include "../common/schemas.h"
+#include "base/runtime.h"
 #include "kernels.h"
-#include "runtime.h"
 
 namespace aa::cpu {
 
@@ -26,7 +26,8 @@ bool suits_depthwise(const ConvParams& p) {
          p.filter.cols.width + p.conv.cols.width + p.outer.cols.width <= kMostFoldedTaps;
 }
 
-// Maps of one pixel are the same memory in either layout, and vectors fill only across channels.
+// FeatureMaps of one pixel are the same memory in either layout, and vectors fill only across
+// channels.
 template <class Params>
 Params interleaving_pixels(Params p) {
   if (p.x.area() == 1 && (!p.y.data || p.y.area() == 1) && p.x.channels > 1)

@@ -2,9 +2,9 @@
 // applies them to many such runs, so that one flat loop serves every broadcast.
 #include <vector>
 
+#include "base/math.h"
+#include "base/runtime.h"
 #include "kernels.h"
-#include "math.h"
-#include "runtime.h"
 
 namespace aa::cpu {
 namespace {
@@ -71,8 +71,9 @@ struct Runs {
 
   // Calls `body(power, element, place in the run, count)` on each vector of the task.
   template <class T, class Body>
-  AA_INLINE void for_each_vector(const Task& task, const Sum<T>* exponents, Body&& body) const {
-    using Power = VectorPower<Sum<T>>;
+  AA_INLINE void for_each_vector(const Task& task, const Accumulator<T>* exponents,
+                                 Body&& body) const {
+    using Power = VectorPower<Accumulator<T>>;
     constexpr int L = kLanes<T>;
     const T* const x = static_cast<const T*>(p.x);
     for (int64_t start = task.begin; start < task.end; start += step) {
@@ -100,7 +101,7 @@ R sum_run(const R* values, int64_t length) {
 
 template <class T>
 void forward(const PowerParams& params) {
-  using R = Sum<T>;
+  using R = Accumulator<T>;
   const Runs runs(params);
   parallel_for(runs.count(), runs.cost(), [&](int64_t begin, int64_t end) {
     T* const y = static_cast<T*>(params.y);
@@ -121,7 +122,7 @@ void forward(const PowerParams& params) {
 
 template <class T>
 void backward(const PowerParams& params) {
-  using R = Sum<T>;
+  using R = Accumulator<T>;
   const Runs runs(params);
   const int64_t parts = runs.chunks * runs.pieces;
   R* const grad_exponent = static_cast<R*>(params.grad_exponent);

@@ -1,5 +1,5 @@
 // The separable filter and its transpose.
-#include "band.h"
+#include "base/band.h"
 
 namespace aa::gpu {
 namespace {
@@ -8,7 +8,7 @@ template <class T, int V, class B>
 struct BlurWalk {
   static constexpr int kMaxThreads = kWalkThreads;
   Walk walk;
-  Maps from, to;
+  FeatureMaps from, to;
   const int64_t* phases;
   Bands<B> bands;
 
@@ -28,9 +28,9 @@ struct BlurWalk {
 template <class T, int V, bool Transposed>
 struct BlurGeneral {
   static constexpr int kMaxThreads = kGeneralThreads, kMinBlocks = 1;
-  Maps from, to;
+  FeatureMaps from, to;
   const int64_t* phases;
-  GeneralFilter<Sum<T>> filter;
+  GeneralFilter<Accumulator<T>> filter;
 
   AA_DEVICE void operator()() const {
     for_each_index(size_of(to) / V, [&](int64_t index) {
@@ -62,7 +62,8 @@ bool try_walk(Context& context, const BlurParams& params, bool transposed) {
   if (!(transposed ? bands.set_transpose(params.filter, phased)
                    : bands.set_filter(params.filter, phased)))
     return false;
-  const Maps &from = transposed ? params.y : params.x, &to = transposed ? params.x : params.y;
+  const FeatureMaps &from = transposed ? params.y : params.x,
+                    &to = transposed ? params.x : params.y;
   with_narrow_type(params.dtype, [&](auto type) {
     using T = decltype(type);
     with_full_lanes<T>(params, [&](auto lanes) {
@@ -77,7 +78,8 @@ bool try_walk(Context& context, const BlurParams& params, bool transposed) {
 
 template <bool Transposed>
 void run_general(Context& context, const BlurParams& params) {
-  const Maps &from = Transposed ? params.y : params.x, &to = Transposed ? params.x : params.y;
+  const FeatureMaps &from = Transposed ? params.y : params.x,
+                    &to = Transposed ? params.x : params.y;
   with_type(params.dtype, [&](auto type) {
     using T = decltype(type);
     with_full_lanes<T>(params, [&](auto lanes) {

@@ -1,5 +1,5 @@
 // A max filter followed by a blur, and its gradient.
-#include "band.h"
+#include "base/band.h"
 
 namespace aa::gpu {
 namespace {
@@ -16,7 +16,7 @@ struct ClampedRows {
   View<T> view;
   int height, cols[Count];
 
-  AA_DEVICE ClampedRows(const View<T>& view, const Maps& maps, int left)
+  AA_DEVICE ClampedRows(const View<T>& view, const FeatureMaps& maps, int left)
       : view(view), height(maps.height) {
     AA_EACH(j, Count) cols[j] = clamp_index(left + j, maps.width);
   }
@@ -30,7 +30,7 @@ struct ClampedRows {
 template <class T, int V, int Pool, int Reach>
 class PooledRows {
  public:
-  AA_DEVICE PooledRows(const View<T>& view, const Maps& maps, int top, int left)
+  AA_DEVICE PooledRows(const View<T>& view, const FeatureMaps& maps, int top, int left)
       : input_(view, maps, left), row_(top) {
     AA_EACH(i, Pool - 1) row_maxima(above_[i]);
   }
@@ -91,7 +91,7 @@ class MaxRouter {
  public:
   static constexpr int kWindows = Pool + 1;
 
-  AA_DEVICE MaxRouter(const View<T>& view, const Maps& maps, int top, int col)
+  AA_DEVICE MaxRouter(const View<T>& view, const FeatureMaps& maps, int top, int col)
       : input_(view, maps, col - (Pool - 1)), top_(top), col_(col) {
     AA_EACH(i, Pool - 1) scan(top + i, lines_[i + 1]);
   }
@@ -109,8 +109,9 @@ class MaxRouter {
         winner = clamp_index(top_ + i + 1, input_.height);
       }
       AA_EACH(i, Pool) if (winner == top_ + i) lines_[i].grad[w][v] += grads[w].at[v];
-      AA_EACH(q, 2) if (w >= q && w < q + Pool && lines_[0].winner[w][v] == col_ + q)
-        results[q].at[v] += lines_[0].grad[w][v];
+      AA_EACH(q, 2)
+      if (w >= q && w < q + Pool && lines_[0].winner[w][v] == col_ + q) results[q].at[v] +=
+          lines_[0].grad[w][v];
     }
     return top_++;
   }
@@ -140,8 +141,8 @@ class MaxRouter {
   Line lines_[Pool];
 };
 
-AA_INLINE Maps input_gradient(const MaxBlurParams& params) {
-  Maps maps = params.x;
+AA_INLINE FeatureMaps input_gradient(const MaxBlurParams& params) {
+  FeatureMaps maps = params.x;
   maps.data = params.grad_x;
   return maps;
 }
@@ -176,8 +177,8 @@ struct MaxBlurBackwardWalk {
         AA_EACH(p, 2) {
           const int row = router.next(pooled[p], results);
           if (step < item.first_step || row < 0 || row >= params.x.height) continue;
-          AA_EACH(q, 2) if (col + q < params.x.width)
-            store(grad_x.of(item).at(row, col + q), results[q]);
+          AA_EACH(q, 2)
+          if (col + q < params.x.width) store(grad_x.of(item).at(row, col + q), results[q]);
         }
       }
     });
@@ -187,20 +188,22 @@ struct MaxBlurBackwardWalk {
 
 template <class T>
 struct Winner {
-  Sum<T> value;
+  Accumulator<T> value;
   int row, col;
 
   // Of the window whose maximum is pooled sample (top, left).
   AA_DEVICE Winner(const Plane<T>& plane, const Window& pool, int top, int left)
-      : value(-INFINITY), row(greater(top - pool.rows.pad, 0)),
+      : value(-INFINITY),
+        row(greater(top - pool.rows.pad, 0)),
         col(greater(left - pool.cols.pad, 0)) {
     const int end_row = lesser(top - pool.rows.pad + pool.rows.width, pool.rows.size);
     const int end_col = lesser(left - pool.cols.pad + pool.cols.width, pool.cols.size);
     const int first_col = col;
     AA_NO_UNROLL for (int i = row; i < end_row; ++i)
-      AA_NO_UNROLL for (int j = first_col; j < end_col; ++j)
-        if (const Sum<T> sample = widen(*plane.at(i, j)); beats(sample, value))
-          value = sample, row = i, col = j;
+        AA_NO_UNROLL for (int j = first_col; j < end_col;
+                          ++j) if (const Accumulator<T> sample = widen(*plane.at(i, j));
+                                   beats(sample, value)) value = sample,
+                                                         row = i, col = j;
   }
 };
 
@@ -208,14 +211,14 @@ template <class T>
 struct MaxBlurGeneral {
   static constexpr int kMaxThreads = kGeneralThreads, kMinBlocks = 1;
   MaxBlurParams params;
-  GeneralFilter<Sum<T>> filter;
+  GeneralFilter<Accumulator<T>> filter;
 
   AA_DEVICE void operator()() const {
     for_each_index(size_of(params.y), [&](int64_t index) {
       const Place place(params.y, index);
       const Plane<T> x(params.x, place.sample, place.channel);
       const auto maximum = [&](int row, int col) {
-        return Lanes<Sum<T>, 1>{{Winner<T>(x, params.pool, row, col).value}};
+        return Lanes<Accumulator<T>, 1>{{Winner<T>(x, params.pool, row, col).value}};
       };
       store(static_cast<T*>(params.y.data) + index,
             filter.template apply<1>(place.row, place.col, {0, 0}, maximum));
@@ -227,7 +230,7 @@ template <class T>
 struct MaxBlurBackwardGeneral {
   static constexpr int kMaxThreads = kGeneralThreads, kMinBlocks = 1;
   MaxBlurParams params;
-  GeneralFilter<Sum<T>> filter;
+  GeneralFilter<Accumulator<T>> filter;
 
   AA_DEVICE void operator()() const {
     const Axis &rows = params.pool.rows, &cols = params.pool.cols;
@@ -236,7 +239,7 @@ struct MaxBlurBackwardGeneral {
       const Plane<T> x(params.x, place.sample, place.channel);
       const Plane<T> grad(params.y, place.sample, place.channel);
       const int last_row = place.row + rows.pad, last_col = place.col + cols.pad;
-      Lanes<Sum<T>, 1> total{};
+      Lanes<Accumulator<T>, 1> total{};
       for (int i = greater(last_row - rows.width + 1, 0); i <= last_row && i < rows.out; ++i)
         for (int j = greater(last_col - cols.width + 1, 0); j <= last_col && j < cols.out; ++j) {
           const Winner<T> winner(x, params.pool, i, j);
@@ -296,7 +299,7 @@ bool try_backward_walk(Context& context, const MaxBlurParams& params) {
 }
 
 template <template <class> class Kernel>
-void run_general(Context& context, const MaxBlurParams& params, const Maps& written) {
+void run_general(Context& context, const MaxBlurParams& params, const FeatureMaps& written) {
   with_type(params.dtype, [&](auto type) {
     launch(context, flat_grid(size_of(written)),
            Kernel<decltype(type)>{params, {context, params.filter}});

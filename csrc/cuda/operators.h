@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "../common/schemas.h"
-#include "context.h"
+#include "base/context.h"
 
 namespace aa::gpu {
 
@@ -36,7 +36,7 @@ class SharedTuning {
  private:
   struct Knob {
     const char* name;
-    int Tuning::*field;
+    int Tuning::* field;
     int low, high, step;
   };
 

@@ -2,8 +2,8 @@
 //
 // Blurs and norms are taken in float64, where no input overflows or cancels early. How a sample is
 // divided among threads depends on its own shape only, so the batch cannot change its choice.
-#include "band.h"
-#include "blurred_rows.h"
+#include "base/band.h"
+#include "base/blurred_rows.h"
 
 namespace aa::gpu {
 namespace {
@@ -27,8 +27,8 @@ AA_DEVICE void accumulate(Norm norm, double& total, const Lanes<double, V>& valu
 AA_DEVICE bool displaces(double norm, double best) { return best == best && !(norm <= best); }
 
 AA_DEVICE double merge_warp(Norm norm, double total) {
-  AA_NO_UNROLL for (int mask = 16; mask; mask /= 2)
-    total = merge(norm, total, shuffle_xor(total, mask));
+  AA_NO_UNROLL for (int mask = 16; mask; mask /= 2) total =
+      merge(norm, total, shuffle_xor(total, mask));
   return total;
 }
 
@@ -43,8 +43,8 @@ AA_DEVICE double merge_block(Norm norm, const double (&totals)[Count], double* b
   sync_block();
   double total = 0;
   if (thread < Count)
-    AA_NO_UNROLL for (int warp = 0; warp < thread_count() / 32; ++warp)
-      total = merge(norm, total, by_warp[warp * Count + thread]);
+    AA_NO_UNROLL for (int warp = 0; warp < thread_count() / 32; ++warp) total =
+        merge(norm, total, by_warp[warp * Count + thread]);
   return total;
 }
 
@@ -103,8 +103,8 @@ struct PolyphaseWalk {
       sync_cluster();
       total = 0;
       if (thread < 4)
-        AA_NO_UNROLL for (int rank = 0; rank < blocks; ++rank)
-          total = merge(params.norm, total, *in_block(&exchange.of_block[thread], rank));
+        AA_NO_UNROLL for (int rank = 0; rank < blocks; ++rank) total =
+            merge(params.norm, total, *in_block(&exchange.of_block[thread], rank));
     }
     if (thread < 4) exchange.of_sample[thread] = total;
     // No block may end while another reads its shared memory.
@@ -120,7 +120,7 @@ struct PolyphaseWalk {
 template <class T>
 struct NormsGeneral {
   static constexpr int kMaxThreads = kGeneralThreads;
-  Maps x, y;
+  FeatureMaps x, y;
   Norm norm;
   GeneralFilter<double> filter;
   int parts, components;
@@ -178,7 +178,7 @@ void choose_and_gather(Context& context, const PolyphaseParams& params, int part
 
 // Gives each sample to one cluster, unless it would not fit the cluster's shared memory.
 template <class T>
-bool fit_cluster(const Context& context, const Maps& x, Walk& walk) {
+bool fit_cluster(const Context& context, const FeatureMaps& x, Walk& walk) {
   const int most = lesser(context.tuning.cluster, context.gpu.code_version >= 90 ? 8 : 1);
   const int limit = context.gpu.shared_bytes - int(sizeof(Exchange));
   const int64_t bytes = x.sample_size() * sizeof(T);
@@ -194,8 +194,11 @@ template <class T, int V, int Taps>
 void run_walk(Context& context, const PolyphaseParams& params) {
   using Kernel = PolyphaseWalk<T, V, Taps>;
   const Filter& filter = params.filter;
-  Kernel kernel{Walk(context, params.x, V, filter.rows.out, filter.cols.out), params,
-                SmallBlur<double, Taps>(filter), {}, nullptr};
+  Kernel kernel{Walk(context, params.x, V, filter.rows.out, filter.cols.out),
+                params,
+                SmallBlur<double, Taps>(filter),
+                {},
+                nullptr};
   Walk& walk = kernel.walk;
   if (kernel.bands.set_filter(filter, true) && fit_cluster<T>(context, params.x, walk)) {
     Grid grid = walk.grid(params.x.batch, Kernel::kMaxThreads, sizeof(Exchange));
@@ -230,7 +233,7 @@ bool try_walk(Context& context, const PolyphaseParams& params) {
 void polyphase(Context& context, const PolyphaseParams& params) {
   if (try_walk<1>(context, params) || try_walk<3>(context, params)) return;
   const Filter& filter = params.filter;
-  Maps y = params.x;
+  FeatureMaps y = params.x;
   y.height = filter.rows.out, y.width = filter.cols.out;
   const int parts = int(lesser(ceil_div(y.sample_size(), 16 * kGeneralThreads), 1024));
   const int components = filter.rows.period * filter.cols.period;
@@ -238,8 +241,8 @@ void polyphase(Context& context, const PolyphaseParams& params) {
   double* const partials = context.scratch<double>(jobs);
   with_type(params.dtype, [&](auto type) {
     launch(context, {lesser(jobs, kMaxInt), kGeneralThreads, kMaxWarps * sizeof(double)},
-           NormsGeneral<decltype(type)>{params.x, y, params.norm, {context, filter}, parts,
-                                        components, partials});
+           NormsGeneral<decltype(type)>{
+               params.x, y, params.norm, {context, filter}, parts, components, partials});
   });
   choose_and_gather(context, params, parts, partials);
 }

@@ -1,10 +1,9 @@
 // The signed power and its gradients.
-#include "power.h"
-
 #include <numeric>
 
-#include "general.h"
-#include "partials.h"
+#include "base/general.h"
+#include "base/partials.h"
+#include "power.h"
 
 namespace aa::gpu {
 namespace {
@@ -38,10 +37,10 @@ struct PowerPlan {
 template <class T, int V, bool Backward>
 struct PowerRuns {
   static constexpr int kMaxThreads = kGeneralThreads;
-  using Values = Lanes<Sum<T>, V>;
+  using Values = Lanes<Accumulator<T>, V>;
   PowerParams params;
   PowerPlan plan;
-  Sum<T>* partials;  // per thread, one if the plan is uniform and else `V`
+  Accumulator<T>* partials;  // per thread, one if the plan is uniform and else `V`
 
   AA_DEVICE void operator()() const {
     for_each_index(plan.splits * plan.columns, [&](int64_t index) {
@@ -50,8 +49,8 @@ struct PowerRuns {
       const Values exponents = exponents_from(group * plan.inner_runs * V);
       Values sums{};
       AA_NO_UNROLL for (int64_t row = split; row < plan.rows; row += plan.splits)
-        AA_NO_UNROLL for (int64_t run = first; run < plan.inner_runs; run += plan.span)
-          apply((row * plan.row_runs + group * plan.inner_runs + run) * V, exponents, sums);
+          AA_NO_UNROLL for (int64_t run = first; run < plan.inner_runs; run += plan.span)
+              apply((row * plan.row_runs + group * plan.inner_runs + run) * V, exponents, sums);
       if constexpr (Backward) {
         if (plan.uniform) {
           AA_EACH(v, V - 1) sums.at[0] += sums.at[v + 1];
@@ -67,7 +66,7 @@ struct PowerRuns {
     int64_t within = offset % params.inner, which = offset / params.inner % params.count;
     Values exponents;
     AA_EACH(v, V) {
-      exponents.at[v] = static_cast<const Sum<T>*>(params.exponent)[which];
+      exponents.at[v] = static_cast<const Accumulator<T>*>(params.exponent)[which];
       if (++within == params.inner) within = 0, which = which + 1 == params.count ? 0 : which + 1;
     }
     return exponents;
@@ -82,7 +81,7 @@ struct PowerRuns {
       const Power<T> power(x.at[v], exponents.at[v]);
       if constexpr (Backward) {
         sums.at[v] += result.at[v] * power.by_exponent();
-        result.at[v] *= power.by_base() + Sum<T>(params.residual);
+        result.at[v] *= power.by_base() + Accumulator<T>(params.residual);
       } else {
         result.at[v] = params.residual ? power.value() + x.at[v] : power.value();
       }
@@ -96,7 +95,7 @@ void run_power(Context& context, const PowerParams& params) {
   // Longer runs of rows leave the backward pass fewer partial sums.
   const PowerPlan plan(params, V, context.tuning.power_steps * (Backward ? 2 : 1));
   const int64_t threads = plan.splits * plan.columns, terms = threads * (plan.uniform ? 1 : V);
-  Sum<T>* const partials = Backward ? context.scratch<Sum<T>>(terms) : nullptr;
+  Accumulator<T>* const partials = Backward ? context.scratch<Accumulator<T>>(terms) : nullptr;
   launch(context, flat_grid(threads), PowerRuns<T, V, Backward>{params, plan, partials});
   if (!Backward) return;
   const int64_t inner = plan.uniform ? plan.span : params.inner;
@@ -111,9 +110,8 @@ void dispatch_power(Context& context, const PowerParams& params) {
     constexpr int kLanes = sizeof(T) == 8 ? 1 : kFullLanes<T>;  // Arithmetic bounds float64.
     const bool runs = params.outer % PowerPlan::rows_per_run(params, kLanes) == 0 &&
                       are_aligned(16, {params.x, params.y, params.grad_x});
-    with_lanes<kLanes>(runs, [&](auto v) {
-      run_power<T, decltype(v)::value, Backward>(context, params);
-    });
+    with_lanes<kLanes>(
+        runs, [&](auto v) { run_power<T, decltype(v)::value, Backward>(context, params); });
   });
 }
 

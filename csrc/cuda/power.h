@@ -2,13 +2,13 @@
 #pragma once
 
 #include "../common/power.h"
-#include "lanes.h"
+#include "base/lanes.h"
 
 namespace aa::gpu {
 
 template <class T>
 struct PowerMath {
-  using Real = Sum<T>;
+  using Real = Accumulator<T>;
 
   static AA_DEVICE Real abs(Real x) { return std::fabs(x); }
   static AA_DEVICE Real exp2(Real x) { return std::exp2(x); }
@@ -22,6 +22,6 @@ struct PowerMath {
 };
 
 template <class T>
-using Power = SignedPower<PowerMath<T>, Sum<T>, Sum<T>>;
+using Power = SignedPower<PowerMath<T>, Accumulator<T>, Accumulator<T>>;
 
 }  // namespace aa::gpu

@@ -1,0 +1,1 @@
+"""The kernels of each device, and the choice among them."""

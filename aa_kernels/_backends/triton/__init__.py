@@ -1,0 +1,18 @@
+"""The Triton backend. Importing it needs neither Triton nor a GPU, and does not start CUDA."""
+
+import torch
+
+from ..kernels import Kernels
+
+
+def load() -> Kernels:
+    from .compat import INTERPRETED
+
+    if not INTERPRETED and not (torch.version.cuda and torch.cuda.is_available()):
+        raise RuntimeError(
+            "PyTorch sees no NVIDIA GPU; set TRITON_INTERPRET=1 before starting Python to run "
+            "the kernels, slowly, on CPU tensors"
+        )
+    from .backend import TritonKernels
+
+    return TritonKernels()

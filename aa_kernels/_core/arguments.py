@@ -1,0 +1,255 @@
+"""Turns the public functions' arguments into the options that the primitives take."""
+
+import math
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .geometry import (
+    MAX_TAPS,
+    NO_BLUR,
+    Axes,
+    Blur,
+    Conv,
+    Pair,
+    Pool,
+    Taps,
+    Widths,
+    check_mode,
+    check_tap_count,
+)
+from .memo import memoize, memoize_parser
+
+Ints = int | Sequence[int]
+
+PLACEMENTS = ("before", "after", "both", "erf")
+
+
+def integer(name: str, value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, (int, Integral)):
+        raise TypeError(f"{name} must be an int, got {value!r}")
+    return int(value)
+
+
+def pair(name: str, value: Ints) -> Pair:
+    if not isinstance(value, (tuple, list)):
+        both = integer(name, value)
+        return both, both
+    if len(value) not in (1, 2):
+        raise ValueError(f"{name} must be an int or (rows, cols), got {value!r}")
+    return integer(name, value[0]), integer(name, value[-1])
+
+
+def per_axis(name: str, value: Ints, rank: int) -> tuple[int, ...]:
+    values = value if isinstance(value, (tuple, list)) else (value,)
+    if len(values) not in (1, rank):
+        raise ValueError(f"{name} must be an int or hold {rank}, one an axis, got {value!r}")
+    return tuple(integer(name, each) for each in values) * (rank // len(values))
+
+
+def tensor(name: str, value: object) -> Tensor:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{name} must be a Tensor, got {type(value).__name__}: {value!r:.60}")
+    return value
+
+
+def batch(x: Tensor, name: str = "x") -> Tensor:
+    """`x` with a batch dimension."""
+    rank = tensor(name, x).dim()
+    if rank == 4:
+        return x
+    if rank != 3:
+        raise ValueError(f"{name} must be [N, C, H, W] or [C, H, W], got shape {tuple(x.shape)}")
+    return x.unsqueeze(0)
+
+
+def is_batched(x: Tensor, rank: int) -> bool:
+    """Whether `x`, with `rank` spatial axes, has a batch dimension."""
+    dims = tensor("x", x).dim()
+    if dims - rank not in (1, 2) or 0 in x.shape[-rank:]:
+        axes = "L" if rank == 1 else "D, H, W"
+        raise ValueError(
+            f"x must be [N, C, {axes}] or [C, {axes}] with no empty spatial axis, "
+            f"got shape {tuple(x.shape)}"
+        )
+    return dims == rank + 2
+
+
+def unbatch(result: Tensor, x: Tensor) -> Tensor:
+    """`result` without its batch dimension if `x` came without one."""
+    return result if x.dim() == 4 else result.squeeze(0)
+
+
+def batch_phase(phase: Tensor, x: Tensor) -> Tensor:
+    tensor("phase", phase)
+    if x.dim() == 4:
+        return phase
+    if phase.shape != (2,):
+        raise ValueError(f"phase must have shape (2,) without a batch, got {tuple(phase.shape)}")
+    return phase.unsqueeze(0)
+
+
+def wrap_phase(phase: Tensor, stride: Pair) -> Tensor:
+    """`phase` modulo the stride."""
+    if stride[0] == stride[1]:
+        return phase % stride[0]
+    return torch.stack((phase[:, 0] % stride[0], phase[:, 1] % stride[1]), dim=1)
+
+
+def norm_order(p: float) -> float:
+    if isinstance(p, bool) or not isinstance(p, (int, float, Real)):
+        raise TypeError(f"p must be 1, 2 or inf, got {p!r}")
+    if p not in (1, 2, math.inf):
+        raise ValueError(f"p must be 1, 2 or inf, got {p!r}")
+    return float(p)
+
+
+def flag(name: str, value: bool) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError(f"{name} must be a bool, got {value!r}")
+    return value
+
+
+def filter_taps(taps: Sequence[float]) -> Taps:
+    is_sequence = isinstance(taps, (tuple, list)) or (
+        hasattr(taps, "__len__") and not isinstance(taps, (Tensor, bytes, set, dict))
+    )
+    if is_sequence and len(taps) > MAX_TAPS:  # before reading them all
+        check_tap_count(taps)
+    if not is_sequence or not all(isinstance(tap, (float, Real)) for tap in taps):
+        raise TypeError(f"taps must be a sequence of floats, such as binomial(3), got {taps!r}")
+    return tuple(float(tap) for tap in taps)
+
+
+def widths(padding: Ints) -> Widths:
+    if isinstance(padding, (tuple, list)) and len(padding) > 2:
+        if len(padding) != 4:
+            raise ValueError(f"padding must hold 1, 2 or 4 ints, got {padding!r}")
+        left, right, top, bottom = (integer("padding", width) for width in padding)
+        return left, right, top, bottom
+    rows, cols = pair("padding", padding)
+    return cols, cols, rows, rows
+
+
+def same_padding(span: Pair) -> Widths:
+    """The padding under which a window that spans `span` samples keeps the size of a map."""
+    rows, cols = span
+    return (cols - 1) // 2, cols // 2, (rows - 1) // 2, rows // 2
+
+
+@memoize_parser("stride", "padding")
+def blur(taps: Sequence[float], stride: Ints, padding: Ints | None, mode: str) -> Blur:
+    values = filter_taps(taps)
+    pads = same_padding((len(values), len(values))) if padding is None else widths(padding)
+    return Blur(values, values, pair("stride", stride), pads, check_mode(mode))
+
+
+@memoize_parser("stride", "padding")
+def axes(rank: int, taps: Sequence[float], stride: Ints, padding: Ints | None, mode: str) -> Axes:
+    values = filter_taps(taps)
+    sides: Sequence[Sequence[int]]
+    if padding is None:
+        sides = [same_padding((1, len(values)))[:2]] * rank
+    elif isinstance(padding, (tuple, list)) and len(padding) == 2 * rank:
+        flat = per_axis("padding", padding, 2 * rank)
+        sides = [flat[2 * axis : 2 * axis + 2] for axis in reversed(range(rank))]
+    else:
+        sides = [(width, width) for width in per_axis("padding", padding, rank)]
+    pads = tuple(width for side in sides for width in side)
+    return Axes(values, per_axis("stride", stride, rank), pads, check_mode(mode))
+
+
+def polyphase_blur(taps: Sequence[float] | None, stride: Ints, mode: str) -> Blur:
+    return blur((1.0,) if taps is None else taps, stride, None, mode)
+
+
+@memoize_parser("kernel_size", "padding")
+def pool(kernel_size: Ints, padding: Ints) -> Pool:
+    return Pool(pair("kernel_size", kernel_size), pair("pool_padding", padding))
+
+
+def kernel_size(weight: Tensor) -> Pair:
+    shape = tensor("weight", weight).shape
+    if len(shape) != 4:
+        raise ValueError(f"weight must be [out, in / groups, rows, cols], got shape {tuple(shape)}")
+    return int(shape[2]), int(shape[3])
+
+
+@memoize_parser("stride", "padding", "dilation")
+def conv(
+    kernel: Pair, stride: Ints, padding: Ints | str, dilation: Ints, groups: int, mode: str
+) -> Conv:
+    strides, dilations = pair("stride", stride), pair("dilation", dilation)
+    if not isinstance(padding, str):
+        pads = widths(pair("padding", padding))
+    elif padding == "valid":
+        pads = (0, 0, 0, 0)
+    elif padding == "same":
+        pads = same_padding(
+            (dilations[0] * (kernel[0] - 1) + 1, dilations[1] * (kernel[1] - 1) + 1)
+        )
+    else:
+        raise ValueError(f"padding must be an int, a pair, 'same' or 'valid', got {padding!r}")
+    return Conv(strides, pads, dilations, integer("groups", groups), check_mode(mode))
+
+
+def polyphase_conv(weight: Tensor, stride: Ints, groups: int, mode: str) -> Conv:
+    kernel = kernel_size(weight)
+    if kernel[0] % 2 == 0 or kernel[1] % 2 == 0:
+        raise ValueError(f"weight must have odd kernel sizes, got shape {tuple(weight.shape)}")
+    return conv(kernel, stride, "same", 1, groups, mode)
+
+
+def check_placement(placement: str) -> None:
+    if placement not in PLACEMENTS:
+        raise ValueError(f"placement must be one of {PLACEMENTS}, got {placement!r}")
+
+
+@memoize
+def placed(placement: str, taps: Sequence[float], mode: str, conv: Conv) -> tuple[Blur, Conv, Blur]:
+    """The inner blur, the convolution and the outer blur; one of them has the stride of `conv`."""
+    unstrided = blur(taps, 1, None, mode)
+    if placement == "before":
+        return unstrided, conv, NO_BLUR
+    strided, conv = unstrided._replace(stride=conv.stride), conv._replace(stride=(1, 1))
+    if placement == "erf":
+        return strided, conv, NO_BLUR
+    return unstrided if placement == "both" else NO_BLUR, conv, strided
+
+
+def unpooled_size(y: Tensor, stride: Pair, output_size: Ints | None) -> Pair:
+    """The size of `polyphase_unpool2d`'s result. Of a whole shape, the last two sizes count."""
+    full = y.shape[-2] * stride[0], y.shape[-1] * stride[1]
+    if output_size is None:
+        return full
+    sizes: Sequence[Any]
+    sizes = output_size[-2:] if isinstance(output_size, (tuple, list)) else [output_size] * 2
+    if len(sizes) != 2:
+        raise ValueError(f"output_size must be an int or (rows, cols), got {output_size!r}")
+    if not all(isinstance(size, (int, Integral, torch.SymInt, Tensor)) for size in sizes):
+        raise TypeError(f"output_size must hold ints, got {output_size!r}")
+    if not (1 <= sizes[0] <= full[0] and 1 <= sizes[1] <= full[1]):
+        raise ValueError(f"output_size must be between 1 and {full}, got {output_size!r}")
+    return sizes[0], sizes[1]
+
+
+def autocast(
+    x: Tensor, weight: Tensor, bias: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """A convolution's tensors, cast as autocast casts those of `F.conv2d`."""
+    if bias is not None:
+        tensor("bias", bias)
+    device = "cpu" if x.is_cpu else x.device.type
+    has_autocast = device in ("cpu", "cuda") or torch.amp.is_autocast_available(device)
+    if not (has_autocast and torch.is_autocast_enabled(device)):
+        return x, weight, bias
+    dtype = torch.get_autocast_dtype(device)
+
+    def cast(value: Tensor) -> Tensor:
+        eligible = value.is_floating_point() and value.dtype != torch.float64
+        return value.to(dtype) if eligible else value
+
+    return cast(x), cast(weight), None if bias is None else cast(bias)

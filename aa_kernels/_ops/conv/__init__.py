@@ -1,0 +1,1 @@
+"""A convolution between two blurs."""

@@ -1,0 +1,73 @@
+"""Rewrites a model's downsampling by a published recipe."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from .._plan import Model, Plan
+from .._record import record_name
+from .aa_resnet import plan_aa_resnet
+from .gfc import plan_gfc
+from .polyphase import plan_aps, plan_lps
+from .pooling import plan_avgpool, plan_blurpool, plan_tips
+
+# A recipe fills a plan, changes nothing itself, and returns the options that a checkpoint must
+# record, in one spelling. With it goes what it looks for in a model.
+RECIPES: dict[str, tuple[Callable[..., dict[str, Any]], str]] = {
+    "gfc": (plan_gfc, "strided convolution that the options select (see min_channels)"),
+    "aa_resnet": (plan_aa_resnet, "layer at the chosen locations"),
+    "blurpool": (plan_blurpool, "subsampling after its first convolution"),
+    "avgpool": (plan_avgpool, "subsampling after its first convolution"),
+    "aps": (plan_aps, "padding or subsampling"),
+    "lps": (plan_lps, "padding or subsampling"),
+    "tips": (plan_tips, "subsampling after its first convolution"),
+}
+
+
+def antialias(model: Model, method: str = "gfc", **options: Any) -> Model:
+    """Add anti-aliasing to `model`, in place, and return it.
+
+    `"gfc"` turns each strided `nn.Conv2d`, shortcuts included, into a `BlurConv2d`, and leaves
+    max pooling alone. Its options:
+
+        taps, placement, blur_padding_mode   as in `blur_conv2d`
+        min_channels=16                      skips convolutions with fewer inputs, such as the stem
+        include, exclude                     name patterns such as "layer3" or "*.downsample",
+                                             which cover the modules inside, or a function of
+                                             (name, layer)
+        max_pool=False                       also blurs at each strided max pool
+
+    The other methods need a ResNet of torchvision or timm, and raise `ValueError` otherwise:
+
+        "aa_resnet"   blurs next to the strided layers: locations, placement, taps,
+                      blur_padding_mode, activation, stem_stride
+        "blurpool"    blur pooling after the activation: taps, blur_padding_mode
+        "avgpool"     2x2 average pooling after the activation
+        "aps"         invariance to circular shifts: taps, polyphase_conv
+        "lps"         the same with a learnt choice: taps, hidden_channels, temperature
+        "tips"        a learnt mixture of the polyphase components; see `nn.tips_losses`
+
+    "lps" and "tips" add parameters, so make the optimiser afterwards.
+
+    Parameters, their keys and hooks stay. Outputs change, so the model needs fine-tuning. The
+    state_dict gains a record of the conversion, from which `restore` rebuilds the model. Layers
+    that cannot be converted are named in a `ConversionWarning`; `changes` lists the rest.
+    """
+    plan = fill_plan(Plan(model, "antialias"), method, options)
+    plan.carry_out(RECIPES[method][1])
+    return model
+
+
+def fill_plan(plan: Plan, method: str, options: dict[str, Any]) -> Plan:
+    if not isinstance(method, str) or method not in RECIPES:
+        raise ValueError(f"method must be one of {tuple(RECIPES)}, got {method!r}")
+    recipe = RECIPES[method][0]
+    parameters = inspect.signature(recipe).parameters
+    known = tuple(parameters)[1:]
+    for name in options:
+        if name not in known:
+            raise TypeError(f"method {method!r} has no option {name!r}; its options are {known}")
+    settings = recipe(plan, **options)
+    changed = {name: value for name, value in settings.items() if value != parameters[name].default}
+    plan.record = record_name(method, changed)
+    return plan

@@ -1,0 +1,81 @@
+"""Pins the behaviour of the private PyTorch names in `_ops/context.py`."""
+
+import pytest
+import torch
+from torch.autograd import forward_ad
+from torch.overrides import TorchFunctionMode
+from torch.utils.flop_counter import FlopCounterMode
+
+import aa_kernels as aa
+from aa_kernels._core.torch_compat import below_autograd, is_observed, needs_plain_ops
+
+
+def under_dual_level(function, x):
+    with forward_ad.dual_level():
+        function(x)
+
+
+def under_jit_trace(function, x):
+    torch.jit.trace(function, x, check_trace=False)
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        pytest.param(lambda function, x: torch.func.grad(function)(x), id="grad"),
+        pytest.param(lambda function, x: torch.func.vmap(function)(x), id="vmap"),
+        pytest.param(lambda function, x: torch.func.jvp(function, (x,), (x,)), id="jvp"),
+        under_dual_level,
+        under_jit_trace,
+    ],
+)
+def test_transforms_are_noticed(transform):
+    seen = []
+
+    def function(x):
+        seen.append(needs_plain_ops())
+        return x.sum()
+
+    transform(function, torch.ones(2))
+    assert seen == [True]
+    assert not needs_plain_ops()
+
+
+@pytest.mark.parametrize(
+    "observer",
+    [lambda: FlopCounterMode(display=False), TorchFunctionMode, torch.profiler.profile],
+    ids=["dispatch-mode", "function-mode", "profiler"],
+)
+def test_observers_are_noticed(observer):
+    tensors = [torch.ones(1), torch.nn.Parameter(torch.ones(1)), None]
+    with observer():
+        assert is_observed(tensors)
+    assert not is_observed(tensors)
+
+
+def test_subclasses_are_noticed():
+    class Subclass(torch.Tensor):
+        pass
+
+    assert is_observed([torch.ones(1).as_subclass(Subclass)])
+
+
+def test_batched_gradients_are_noticed():
+    seen, x = [], torch.ones(2, requires_grad=True)
+    y = x * 2
+    y.register_hook(lambda grad: seen.append(is_observed([grad]) or needs_plain_ops()))
+    torch.autograd.grad(y, x, torch.eye(2), is_grads_batched=True)
+    assert seen == [True]
+
+
+def test_below_autograd_records_no_graph():
+    x = torch.ones(1, requires_grad=True)
+    with below_autograd():
+        assert not (x * 2).requires_grad
+    assert (x * 2).requires_grad
+
+
+def test_the_profiler_lists_our_operators():
+    with torch.profiler.profile() as profile:
+        aa.blur_pool2d(torch.ones(1, 4, 4))
+    assert "aa_kernels::blur" in {event.name for event in profile.events()}

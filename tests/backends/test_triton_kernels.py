@@ -1,0 +1,111 @@
+"""What the shared cases leave out of the Triton kernels: many tiles, long windows, hard phases."""
+
+import math
+
+import cases
+import pytest
+import torch
+from backends import Backend
+from cases import LAYOUTS, MODES, SKEWED, assert_matches_reference
+
+import aa_kernels as aa
+
+pytest.importorskip("triton")
+
+import triton.language as tl
+
+from aa_kernels._backends.triton import conv_dense, launch, maps, polyphase, power, sums, tiles
+
+LONG = tuple(torch.linspace(-0.05, 0.1, 67).tolist())
+
+
+@pytest.fixture
+def triton_backend(monkeypatch):
+    backend = Backend("triton")
+    backend.force_route("fused", monkeypatch)
+    with backend.use():
+        yield backend
+
+
+@pytest.fixture
+def small_tiles_and_wide_offsets(monkeypatch):
+    """Gives small inputs the many programs, steps and 64-bit offsets of huge ones."""
+    monkeypatch.setattr(maps, "MIN_PROGRAMS", 1)
+    for module in (maps, power):
+        monkeypatch.setattr(module, "index_type", lambda elements: launch.index_type(2**31))
+    small = {
+        name: tiles.Tile(16, 16, 1, steps=2, products=16)
+        if tile.products
+        else tiles.Tile(2, 16, 1, steps=2, run=tile.run)
+        for name, (tile, _) in tiles.TILES.items()
+    }
+    with tiles.override(small):
+        yield
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    "case",
+    [
+        cases.blur("tiles", (2, 5, 9, 7), taps=SKEWED),
+        cases.max_blur("tiles", (2, 5, 5, 6), taps=SKEWED),
+        cases.polyphase("tiles", (2, 5, 9, 8)),
+        cases.power("tiles", (5, 3, 4, 5), (3, 1, 1)),
+        cases.conv("tiles-1x1", (2, 17, 5, 5), (18, 17, 1, 1), taps=(0.3, 0.6)),
+        cases.polyphase_conv("tiles-depthwise", (3, 3, 6, 6), (3, 1, 3, 3), given=True, groups=3),
+    ],
+    ids=str,
+)
+def test_many_tiles(case, layout, triton_backend, small_tiles_and_wide_offsets):
+    assert_matches_reference(case, case.inputs(torch.float64, layout, triton_backend.device))
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        *(cases.blur(mode, (1, 2, 5, 70), taps=LONG, padding_mode=mode) for mode in MODES),
+        cases.max_blur("wide-pool", (1, 2, 11, 12), kernel_size=(9, 5), pool_padding=(3, 2)),
+        cases.polyphase("long", (3, 2, 7, 9), taps=LONG[:9], stride=(3, 2), padding_mode="reflect"),
+    ],
+    ids=str,
+)
+def test_long_windows(case, triton_backend):
+    assert_matches_reference(case, case.inputs(torch.float64, device=triton_backend.device))
+
+
+@pytest.mark.parametrize("p", [1, 2, math.inf])
+def test_phase_is_that_of_float64(p, triton_backend):
+    x = (torch.rand(1, 3, 4, 4) + 1).repeat_interleave(2, 2).repeat_interleave(2, 3)
+    x = x.repeat(6, 1, 1, 1)
+    x[:3, :, 1::2, ::2] *= 1 + 2e-6
+    x[1] *= 1e37
+    x[2] *= 1e-37
+    x[4:, 0, 0, 0] = math.inf
+    x[4, 1, 0, 1] = x[4, 1, 1, 1] = math.nan
+    _, phase = aa.polyphase_pool2d(x.to(triton_backend.device), p=p)
+    assert phase.tolist() == [[1, 0], [1, 0], [1, 0], [0, 0], [0, 1], [0, 0]]
+
+
+def test_second_stages_add_up_more_parts_than_one_step_takes(triton_backend):
+    """Only inputs too large for the interpreter have this many parts."""
+    parts, device = 2 * polyphase.PARTS_PER_STEP.value + 1, triton_backend.device
+    partial = torch.ones(3, 4, parts, dtype=torch.float64, device=device)
+    partial[0, 3, 0] = partial[1, 2, parts // 2] = partial[2, 1, -1] = 2
+    phase = torch.empty(3, 2, dtype=torch.int64, device=device)
+    launch.Launch(polyphase.best_phase_kernel, 3, 1, parts, 4, 2, tl.constexpr(1))(partial, phase)
+    assert phase.tolist() == [[1, 1], [1, 0], [0, 1]]
+    total = partial.new_empty(12)
+    sums.sum_parts(partial.view(12, parts).T.contiguous(), total)
+    assert torch.equal(total, partial.sum(2).flatten())
+
+
+def test_a_blurred_constant_ties(triton_backend):
+    x = torch.full((1, 3, 7, 10), 0.1, device=triton_backend.device)
+    assert aa.polyphase_pool2d(x, taps=SKEWED)[1].tolist() == [[0, 0]]
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+def test_tf32_follows_the_setting_for_convolutions(allowed):
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=allowed):
+        assert conv_dense.uses_tf32(torch.float32) == allowed
+        assert not conv_dense.uses_tf32(torch.float64)

@@ -1,0 +1,78 @@
+"""Each module, an input for it, and what it must compute."""
+
+import pytest
+from cases import SKEWED, SKEWED_4
+from torch import nn
+
+import aa_kernels as aa
+
+ref = aa.reference
+
+# name -> (builder that takes device and dtype, input shape, what the module must compute)
+MODULES = {
+    "BlurPool1d": (
+        lambda **on: aa.nn.BlurPool1d(4, 5, 3, "circular", **on),
+        (2, 4, 17),
+        lambda m, x: ref.blur_pool1d(x, aa.binomial(5), 3, padding_mode="circular"),
+    ),
+    "BlurPool2d": (
+        lambda **on: aa.nn.BlurPool2d(pad_mode="constant", taps=SKEWED, padding=(2, 0), **on),
+        (2, 4, 9, 8),
+        lambda m, x: ref.blur_pool2d(x, SKEWED, padding=(2, 0), padding_mode="zeros"),
+    ),
+    "BlurPool3d": (
+        lambda **on: aa.nn.BlurPool3d(stride=(1, 2, 3), **on),
+        (2, 4, 3, 6, 7),
+        lambda m, x: ref.blur_pool3d(x, stride=(1, 2, 3)),
+    ),
+    "MaxBlurPool2d": (
+        lambda **on: aa.nn.MaxBlurPool2d(
+            3, SKEWED_4, 3, pool_padding=1, padding=2, padding_mode="replicate", **on
+        ),
+        (2, 4, 9, 8),
+        lambda m, x: ref.max_blur_pool2d(
+            x, 3, SKEWED_4, 3, pool_padding=1, padding=2, padding_mode="replicate"
+        ),
+    ),
+    "BlurConv2d": (
+        lambda **on: aa.nn.BlurConv2d(4, 6, 3, 2, 1, **on),
+        (2, 4, 9, 8),
+        lambda m, x: ref.blur_conv2d(x, m.weight, m.bias, 2, 1),
+    ),
+    "BlurConv2d-options": (
+        lambda **on: aa.nn.BlurConv2d(
+            *(4, 6, (3, 2), (2, 3), 2, 2, 2, False, "reflect"),
+            **{"taps": SKEWED, "placement": "both", "blur_padding_mode": "circular"} | on,
+        ),
+        (2, 4, 9, 8),
+        lambda m, x: ref.blur_conv2d(
+            *(x, m.weight, None, (2, 3), 2, 2, 2),
+            taps=SKEWED,
+            placement="both",
+            padding_mode="reflect",
+            blur_padding_mode="circular",
+        ),
+    ),
+    "PolyphasePool2d": (
+        lambda **on: aa.nn.PolyphasePool2d(3, taps=SKEWED, p=1, padding_mode="zeros", **on),
+        (2, 4, 9, 8),
+        lambda m, x: ref.polyphase_pool2d(x, 3, taps=SKEWED, p=1, padding_mode="zeros")[0],
+    ),
+    "PolyphaseConv2d": (
+        lambda **on: aa.nn.PolyphaseConv2d(4, 6, 3, groups=2, exponent_shape=(6, 1, 1), **on),
+        (2, 4, 8, 8),
+        lambda m, x: ref.polyphase_conv2d(x, m.weight, m.bias, 2, 2, exponent=m.exponent)[0],
+    ),
+    "LearnablePow": (
+        lambda **on: aa.nn.LearnablePow((9, 8), residual=True, **on),
+        (2, 4, 9, 8),
+        lambda m, x: ref.signed_pow(x, m.exponent, residual=True),
+    ),
+}
+each_module = pytest.mark.parametrize("build, shape, define", MODULES.values(), ids=MODULES)
+
+
+def trained(module):
+    if getattr(module, "exponent", None) is not None:
+        nn.init.uniform_(module.exponent, 2, 3)
+    return module
