@@ -14,7 +14,7 @@ PYTEST := -m pytest -q -n auto --maxprocesses 8 --dist worksteal -p no:benchmark
 .PHONY: demo test sanitize lint bench build gpu-check clean
 
 demo: $(VENV)/.extra-demo $(BUILT)
-	$(RUN) -m aa_kernels demo $(ARGS)
+	@$(RUN) -m aa_kernels demo $(ARGS)
 
 test: $(VENV)/.extra-dev $(BUILT)
 	$(RUN) $(PYTEST) $(ARGS)
@@ -50,20 +50,29 @@ gpu-check:
 
 # Keeps .venv and the benchmark results.
 clean:
-	rm -rf build dist *.egg-info aa_kernels/*.so aa_demo.png .*_cache .benchmarks .hypothesis
+	rm -rf build dist *.egg-info aa_kernels/*.so aa_demo.png aa_check.txt .*_cache .benchmarks .hypothesis
 	find . -name $(VENV) -prune -o -name __pycache__ -prune -exec rm -rf {} +
 
+PIP := $(RUN) -m pip install -q
+
 $(VENV)/.build-tools: pyproject.toml
-	test -x "$(BIN)/pip" || $(PYTHON) -m venv $(VENV)
-	$(RUN) -m pip install -q --upgrade pip
-	$(RUN) -m pip install -q "setuptools>=77" "torch>=2.11" numpy ninja pybind11
-	touch $@
+	@echo "Installing PyTorch and the build tools in $(VENV)"
+	@test -x "$(BIN)/pip" || $(PYTHON) -m venv $(VENV)
+	@$(PIP) --upgrade pip
+	@$(PIP) --progress-bar on "setuptools>=77" "torch>=2.11" numpy ninja pybind11
+	@touch $@
 
 $(VENV)/.extra-%: $(VENV)/.build-tools
-	$(RUN) -m pip install -q --no-build-isolation --only-deps ".[$*]"
-	touch $@
+	@echo "Installing the $* extra"
+	@$(PIP) --progress-bar on --no-build-isolation --only-deps ".[$*]"
+	@touch $@
 
 # Built in place rather than by pip, which would recompile every file each time.
+LOG := build/build.log
+PROGRESS := /^building / { print "Compiling", $$2 } /^aa_kernels:/ { print } \
+  /^\[[0-9]+\/[0-9]+\]/ && match($$0, /csrc\/[^ .]*/) { print " ", $$1, substr($$0, RSTART, RLENGTH) } \
+  { fflush() }
 $(BUILT): $(NATIVE_SOURCES) | $(VENV)/.build-tools
-	$(RUN) setup.py build_ext --inplace
-	touch $@
+	@mkdir -p build && rm -f $@
+	@{ $(RUN) -u setup.py build_ext --inplace 2>&1 && touch $@; } | tee $(LOG) | awk '$(PROGRESS)'
+	@test -f $@ || { tail -n 40 $(LOG); echo "The build failed; see $(LOG)"; exit 1; }

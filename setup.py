@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import shlex
 import subprocess
 import sys
 from glob import glob
@@ -134,11 +135,18 @@ class SeparateBuilds(BuildExtension):
             self.build_temp = shared
 
 
-setup(
-    ext_modules=[
+def libraries() -> list[Extension]:
+    try:
+        subprocess.check_output([*shlex.split(os.environ.get("CXX", "c++")), "--version"])
+    except (OSError, subprocess.CalledProcessError):
+        print("aa_kernels: skipping the C++ kernels: GCC or Clang was not found", file=sys.stderr)
+        skip_cuda("there is no C++ compiler")
+        return []
+    return [
         Pybind11Extension("aa_kernels._build_info", ["csrc/module.cpp"]),
         *(cpu_library(name, flags) for name, flags in INSTRUCTION_SETS.items()),
         *cuda_libraries(),
-    ],
-    cmdclass={"build_ext": SeparateBuilds},
-)
+    ]
+
+
+setup(ext_modules=libraries(), cmdclass={"build_ext": SeparateBuilds})

@@ -1,7 +1,9 @@
 """Fused anti-aliased downsampling for PyTorch."""
 
 from . import metrics, models, nn, reference, surgery
+from ._backends.explaining import explain
 from ._backends.registry import use_backend
+from ._backends.tuning import autotune
 from .filters import binomial, box, gaussian
 from .functional import (
     blur_conv2d,
@@ -20,12 +22,14 @@ __version__ = "0.2.0"
 
 __all__ = [
     "antialias",
+    "autotune",
     "binomial",
     "blur_conv2d",
     "blur_pool1d",
     "blur_pool2d",
     "blur_pool3d",
     "box",
+    "explain",
     "fuse",
     "gaussian",
     "max_blur_pool2d",

@@ -195,11 +195,19 @@ def convolve(
     return like(y, x)
 
 
+def blur_conv(
+    x: Tensor, weight: Tensor, bias: Tensor | None, first: Blur, conv: Conv, phase: Tensor | None
+) -> Tensor:
+    return convolve(blur(x, first), weight, bias, conv, phase)
+
+
 def _conv2d(x: Tensor, weight: Tensor, bias: Tensor | None, stride: Pair, options: Conv) -> Tensor:
     geometry = stride, (0, 0), options.dilation, options.groups
     if is_capturing(x) or not x.is_cpu or x.element_size() > 2:
         return F.conv2d(x, weight, bias, *geometry)
-    with torch.autocast("cpu", enabled=False):  # See `_cpp.py` for oneDNN's faults in half.
+    with torch.autocast(
+        "cpu", enabled=False
+    ):  # See `_backends/cpu.py` for oneDNN's faults in half.
         bias = None if bias is None else bias.float()
         return F.conv2d(x.float(), weight.float(), bias, *geometry).to(x.dtype)
 

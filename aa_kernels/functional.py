@@ -1,18 +1,20 @@
-"""The public ops. Each parses its arguments and calls the primitives in `_ops`."""
+"""The public ops. Each hands its tensors and options to an op in `_ops`, with a parser that runs
+when there is no plan for them yet."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor
 from torch.fx import Proxy
 
 from . import _ops as ops
-from ._backends.registry import requested_backend
 from ._core import arguments as parse
 from ._core import checks as check
 from ._core.arguments import Ints
 from ._core.capture import record
-from ._core.geometry import NO_BLUR, Axes, check_mode
+from ._core.geometry import MAX_STRIDE, NO_BLUR, check_mode, check_range
 from ._core.layout import is_channels_last
+from ._core.op import Tensors
 from ._plain import pad
 from .filters import BINOMIAL_3, GAUSSIAN_3
 
@@ -33,8 +35,12 @@ def blur_pool2d(
     """
     if isinstance(x, Proxy):
         return record(blur_pool2d, locals())
-    blur = parse.blur(taps, stride, padding, padding_mode)
-    return parse.unbatch(ops.blur(parse.batch(x), None, blur, requested_backend()), x)
+    options = taps, stride, padding, padding_mode
+    return parse.unbatch(ops.blur((parse.batch(x), None), options, None, _blur_pool2d), x)
+
+
+def _blur_pool2d(_: Tensors, *options: Any) -> ops.BlurOptions:
+    return ops.BlurOptions(parse.blur(*options))
 
 
 def blur_pool1d(
@@ -48,7 +54,11 @@ def blur_pool1d(
     """`blur_pool2d` for signals, [N, C, L] or [C, L]. `padding` also takes `(before, after)`."""
     if isinstance(x, Proxy):
         return record(blur_pool1d, locals())
-    return _blur_axes(x, parse.axes(1, taps, stride, padding, padding_mode))
+    return _blur_axes(x, 1, (taps, stride, padding, padding_mode), _blur_pool1d)
+
+
+def _blur_pool1d(_: Tensors, *options: Any) -> ops.AxesOptions:
+    return ops.AxesOptions(parse.axes(1, *options))
 
 
 def blur_pool3d(
@@ -66,12 +76,16 @@ def blur_pool3d(
     """
     if isinstance(x, Proxy):
         return record(blur_pool3d, locals())
-    return _blur_axes(x, parse.axes(3, taps, stride, padding, padding_mode))
+    return _blur_axes(x, 3, (taps, stride, padding, padding_mode), _blur_pool3d)
 
 
-def _blur_axes(x: Tensor, axes: Axes) -> Tensor:
-    batched = parse.is_batched(x, len(axes.stride))
-    y: Tensor = ops.blur_axes(x if batched else x.unsqueeze(0), axes, requested_backend())
+def _blur_pool3d(_: Tensors, *options: Any) -> ops.AxesOptions:
+    return ops.AxesOptions(parse.axes(3, *options))
+
+
+def _blur_axes(x: Tensor, rank: int, options: tuple[Any, ...], parser: Any) -> Tensor:
+    batched = parse.is_batched(x, rank)
+    y: Tensor = ops.blur_axes((x if batched else x.unsqueeze(0),), options, None, parser)
     return y if batched else y.squeeze(0)
 
 
@@ -91,9 +105,12 @@ def max_blur_pool2d(
     """
     if isinstance(x, Proxy):
         return record(max_blur_pool2d, locals())
-    pool = parse.pool(kernel_size, pool_padding)
-    blur = parse.blur(taps, stride, padding, padding_mode)
-    return parse.unbatch(ops.max_blur(parse.batch(x), pool, blur, requested_backend()), x)
+    options = kernel_size, pool_padding, taps, stride, padding, padding_mode
+    return parse.unbatch(ops.max_blur((parse.batch(x),), options, None, _max_blur_pool2d), x)
+
+
+def _max_blur_pool2d(_: Tensors, size: Ints, padding: Ints, *blur: Any) -> ops.MaxBlurOptions:
+    return ops.MaxBlurOptions(parse.pool(size, padding), parse.blur(*blur))
 
 
 def blur_conv2d(
@@ -122,13 +139,21 @@ def blur_conv2d(
     """
     if isinstance(x, Proxy):
         return record(blur_conv2d, locals())
-    conv = parse.conv(parse.kernel_size(weight), stride, padding, dilation, groups, padding_mode)
+    maps, weight, bias = parse.conv_tensors(x, weight, bias)
+    options = taps, placement, blur_padding_mode, stride, padding, dilation, groups, padding_mode
+    y: Tensor = ops.blur_conv((maps, weight, bias, None, None), options, None, _blur_conv2d)
+    return y if maps is x else parse.unbatch(y, x)
+
+
+def _blur_conv2d(
+    tensors: Tensors, taps: Sequence[float], placement: str, blur_mode: str, *geometry: Any
+) -> ops.ConvOptions:
+    _, weight, bias, *_ = tensors
+    conv = parse.conv(parse.kernel_size(weight), *geometry)
     parse.check_placement(placement)
-    mode = check_mode(blur_padding_mode, "blur_padding_mode")
-    maps, weight, bias = parse.autocast(parse.batch(x), weight, bias)
-    steps = parse.placed(placement, taps, mode, conv)
-    y = ops.blur_conv(maps, weight, bias, None, None, *steps, requested_backend())
-    return parse.unbatch(y, x)
+    parse.optional_tensor("bias", bias)
+    mode = check_mode(blur_mode, "blur_padding_mode")
+    return ops.ConvOptions(*parse.placed(placement, taps, mode, conv))
 
 
 def polyphase_pool2d(
@@ -152,15 +177,20 @@ def polyphase_pool2d(
     """
     if isinstance(x, Proxy):
         return record(polyphase_pool2d, locals())
-    maps, blur = parse.batch(x), parse.polyphase_blur(taps, stride, padding_mode)
-    order = parse.norm_order(p)
+    maps, options = parse.batch(x), (p, taps, stride, padding_mode)
     if phase is None:
-        y, chosen = ops.polyphase_pool(maps, order, blur, requested_backend())
+        y, chosen = ops.polyphase_pool((maps,), options, None, _polyphase_pool2d)
     else:
         phase = parse.batch_phase(phase, x)
-        y = ops.blur(maps, phase, blur, requested_backend())
-        chosen = parse.wrap_phase(phase, blur.stride)
+        y = ops.blur((maps, phase), options, None, _polyphase_pool2d)
+        chosen = parse.wrap_phase(phase, parse.pair("stride", stride))
     return parse.unbatch(y, x), parse.unbatch(chosen, x)
+
+
+def _polyphase_pool2d(tensors: Tensors, p: float, *options: Any) -> Any:
+    blur, order = parse.polyphase_blur(*options), parse.norm_order(p)
+    has_phase = len(tensors) > 1
+    return ops.BlurOptions(blur) if has_phase else ops.ChoiceOptions(order, blur)
 
 
 def polyphase_unpool2d(
@@ -170,17 +200,25 @@ def polyphase_unpool2d(
     if isinstance(y, Proxy):
         return record(polyphase_unpool2d, locals())
     maps, phase = parse.batch(y, "y"), parse.batch_phase(phase, y)
-    blur = parse.polyphase_blur(None, stride, "zeros")
-    check.floating("y", maps)
-    check.blur(maps, None, blur)
-    channels_last = is_channels_last(maps)
-    size = parse.unpooled_size(maps, blur.stride, output_size)
+    layout = is_channels_last(maps)
     if output_size is not None:
-        rows, cols = ((length + step - 1) // step for length, step in zip(size, blur.stride))
+        step = parse.pair("stride", stride)
+        check_range("stride", step, 1, MAX_STRIDE)
+        output_size = parse.unpooled_size(maps, step, output_size)
+        rows, cols = ((length + each - 1) // each for length, each in zip(output_size, step))
         if (rows, cols) != maps.shape[2:]:
             maps = pad(maps, (0, cols - maps.shape[3], 0, rows - maps.shape[2]), "zeros")
-    x = ops.blur_transpose(maps, phase, size, channels_last, blur, requested_backend())
+    x = ops.blur_transpose((maps, phase), (stride, output_size, layout), None, _polyphase_unpool2d)
     return parse.unbatch(x, y)
+
+
+def _polyphase_unpool2d(
+    tensors: Tensors, stride: Ints, size: Ints | None, channels_last: bool
+) -> ops.TransposeOptions:
+    maps, blur = tensors[0], parse.polyphase_blur(None, stride, "zeros")
+    check.floating("y", maps)
+    check.blur(maps, None, blur)
+    return ops.TransposeOptions(parse.unpooled_size(maps, blur.stride, size), channels_last, blur)
 
 
 def signed_pow(x: Tensor, exponent: Tensor, *, residual: bool = False) -> Tensor:
@@ -192,9 +230,13 @@ def signed_pow(x: Tensor, exponent: Tensor, *, residual: bool = False) -> Tensor
     """
     if isinstance(x, Proxy):
         return record(signed_pow, locals())
-    x, exponent = parse.tensor("x", x), parse.tensor("exponent", exponent)
-    y: Tensor = ops.signed_pow(x, exponent, parse.flag("residual", residual), requested_backend())
+    tensors = parse.tensor("x", x), parse.tensor("exponent", exponent)
+    y: Tensor = ops.signed_pow(tensors, (residual,), None, _signed_pow)
     return y
+
+
+def _signed_pow(_: Tensors, residual: bool) -> ops.PowerOptions:
+    return ops.PowerOptions(parse.flag("residual", residual))
 
 
 def polyphase_conv2d(
@@ -221,18 +263,29 @@ def polyphase_conv2d(
     """
     if isinstance(x, Proxy):
         return record(polyphase_conv2d, locals())
-    conv = parse.polyphase_conv(weight, stride, groups, padding_mode)
-    maps, weight, bias = parse.autocast(parse.batch(x), weight, bias)
-    order, backend = parse.norm_order(p), requested_backend()
-    if exponent is not None:
-        parse.tensor("exponent", exponent)
+    maps, weight, bias = parse.conv_tensors(x, weight, bias)
+    options = p, taps, stride, padding_mode
     if phase is None:
-        strided = parse.polyphase_blur(taps, stride, padding_mode)
-        chosen = ops.choose_phase(maps.detach(), order, strided, backend)
+        chosen = ops.choose_phase((maps.detach(),), options, None, _its_choice)
     else:
         chosen = parse.batch_phase(phase, x)
-    blur = parse.polyphase_blur(taps, 1, padding_mode)
-    y = ops.blur_conv(maps, weight, bias, exponent, chosen, blur, conv, NO_BLUR, backend)
+    tensors = maps, weight, bias, exponent, chosen
+    y = ops.blur_conv(tensors, (*options, groups), None, _polyphase_conv2d)
     if phase is not None:
-        chosen = parse.wrap_phase(chosen, conv.stride)
+        chosen = parse.wrap_phase(chosen, parse.pair("stride", stride))
     return parse.unbatch(y, x), parse.unbatch(chosen, x)
+
+
+def _its_choice(tensors: Tensors, *options: Any) -> Any:
+    return _polyphase_pool2d(tensors, *options)
+
+
+def _polyphase_conv2d(
+    tensors: Tensors, p: float, taps: Sequence[float] | None, stride: Ints, mode: str, groups: int
+) -> ops.ConvOptions:
+    _, weight, bias, exponent, _ = tensors
+    conv = parse.polyphase_conv(weight, stride, groups, mode)
+    parse.norm_order(p)
+    parse.optional_tensor("bias", bias)
+    parse.optional_tensor("exponent", exponent)
+    return ops.ConvOptions(parse.polyphase_blur(taps, 1, mode), conv, NO_BLUR)

@@ -97,7 +97,7 @@ def blur_conv2d(
     options = parse.conv(parse.kernel_size(weight), stride, padding, dilation, groups, padding_mode)
     parse.check_placement(placement)
     check_mode(blur_padding_mode, "blur_padding_mode")
-    maps, weight, bias = parse.autocast(parse.batch(x), weight, bias)
+    maps, weight, bias = parse.conv_tensors(x, weight, bias)
 
     def blur(v: Tensor, step: Ints) -> Tensor:
         return blur_pool2d(v, taps, step, padding_mode=blur_padding_mode)
@@ -170,7 +170,7 @@ def polyphase_conv2d(
 ) -> tuple[Tensor, Tensor]:
     """The chosen component of the convolution of blurred `x`, raised to `exponent`."""
     options = parse.polyphase_conv(weight, stride, groups, padding_mode)
-    maps, weight, bias = parse.autocast(parse.batch(x), weight, bias)
+    maps, weight, bias = parse.conv_tensors(x, weight, bias)
     phase = None if phase is None else parse.batch_phase(phase, x)
     _, phase = polyphase_pool2d(
         maps, stride, taps=taps, p=p, phase=phase, padding_mode=padding_mode
@@ -193,6 +193,7 @@ def _blur_each_axis(x: Tensor, axes: Axes) -> Tensor:
 def _convolve(
     x: Tensor, weight: Tensor, bias: Tensor | None, options: Conv, phase: Tensor | None = None
 ) -> Tensor:
+    parse.optional_tensor("bias", bias)
     check.conv_shapes(check.maps("x", x), weight.shape, options)
     check.conv_parameters(x, weight, bias)
     return plain.convolve(x, weight, bias, options, phase)

@@ -1,25 +1,30 @@
-"""The machine: its clock, its allocator, its limits and its description."""
+"""The machine: its allocator, its limits and its description."""
 
 import contextlib
 import ctypes
 import functools
 import importlib.metadata
 import itertools
+import os
 import platform
-import re
 import resource
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 import torch
 
+from aa_kernels._backends import registry, tuning_cache
+from aa_kernels._core.timing import Call, race, seconds_per_call
+
+OUTCLASSED = 3  # A peer this many times slower than another is timed only once,
+NOISY = 0.02  # unless it takes fewer seconds than this.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def prepare(warm_bytes: int = 0) -> None:
     """`warm_bytes` of the heap are touched in advance."""
     torch.backends.cudnn.benchmark = True
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler would log each start and stop.
     if platform.libc_ver()[0] == "glibc":
         # Keep freed memory: page faults on fresh blocks would swamp the kernels' own time.
         libc = ctypes.CDLL(None)
@@ -38,31 +43,36 @@ def thread_count(count: int) -> Iterator[None]:
         torch.set_num_threads(previous)
 
 
-def clock() -> float:
-    """Wall time, once the GPU has finished its queue."""
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
-    return time.perf_counter()
+@contextlib.contextmanager
+def running_on(backend: str, device: str, tune: bool = False) -> Iterator[None]:
+    """Raises with the reason if the kernels do not load."""
+    if backend == "auto":
+        registry.require(registry.DEFAULTS[device][0])
+    else:
+        registry.backends_for(backend, device)
+    with registry.requesting(backend + registry.TUNED * tune):
+        yield
 
 
-def seconds_per_call(call: Callable[[], object], calls: int = 1) -> float:
-    start = clock()
-    for _ in range(calls):
-        call()
-    return (clock() - start) / calls
+def against_peers(
+    calls: Mapping[str, Call], peers: Collection[str], budget: float
+) -> dict[str, float]:
+    """The median seconds of each call."""
+
+    def hopeless(name: str, first: dict[str, float]) -> bool:
+        best = min((first[peer] for peer in peers if peer in first), default=first[name])
+        return name in (*peers, "reference") and first[name] > max(OUTCLASSED * best, NOISY)
+
+    for call in calls.values():
+        for _ in range(6):  # while a growing heap makes it fault in pages
+            faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+            call()
+            if resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults < 256:
+                break
+    return race(calls, budget, hopeless=hopeless)
 
 
-def settled_seconds(call: Callable[[], object]) -> float:
-    """The time of one call, taken again while a growing heap makes it fault in pages."""
-    for _ in range(6):
-        faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-        seconds = seconds_per_call(call)
-        if resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults < 256:
-            break
-    return seconds
-
-
-def peak_bytes(call: Callable[[], object], device: str) -> int:
+def peak_bytes(call: Call, device: str) -> int:
     """The most memory that a call takes from PyTorch's allocator, its results included."""
     if device == "cuda":
         torch.cuda.reset_peak_memory_stats()
@@ -77,7 +87,7 @@ def peak_bytes(call: Callable[[], object], device: str) -> int:
     return max(itertools.accumulate((event.nbytes() for event in events), initial=0))
 
 
-def peak_resident_bytes(call: Callable[[], object]) -> int:
+def peak_resident_bytes(call: Call) -> int:
     """The most memory that a call adds to the process, whichever allocator it uses. Linux only."""
 
     def peak() -> int:
@@ -111,15 +121,9 @@ def describe(device: str, backend: str) -> dict[str, str]:
         hardware = f"{torch.cuda.get_device_name()} ({libraries})"
     else:
         capability = torch.backends.cpu.get_cpu_capability()
-        hardware = f"{_processor()} ({capability}, {torch.get_num_threads()} threads)"
+        hardware = f"{tuning_cache.processor()} ({capability}, {torch.get_num_threads()} threads)"
     description = {"hardware": hardware, "backend": backend, "python": platform.python_version()}
     for package in ("torch", "triton", "timm", "kornia"):
         for distribution in importlib.metadata.distributions(name=package):
             description[package] = distribution.version
     return description
-
-
-def _processor() -> str:
-    info = Path("/proc/cpuinfo")
-    found = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
-    return found[1] if found else platform.processor() or platform.machine()

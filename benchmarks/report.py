@@ -3,6 +3,7 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 
 from .contenders import COMPILED_PEERS, CONTENDERS, PEERS
 from .results import Measurement, Results
@@ -66,6 +67,11 @@ def _mean_and_range(rows: Rows, figure: Figure) -> str:
     values = [value for value in map(figure, rows) if value]
     mean = _number(geometric_mean(rows, figure))
     return f"{mean} ({_number(min(values))} to {_number(max(values))})" if values[1:] else mean
+
+
+def write(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8")
 
 
 def markdown_table(lines: Iterable[dict[str, str]]) -> str:

@@ -20,7 +20,6 @@ class Measurement:
     layout: str
     passes: str
     device: str
-    rounds: int
     seconds: dict[str, float]  # by contender
     minimum_bytes: int
     flops: int

@@ -1,19 +1,16 @@
-"""Times the routes and tile sizes of both GPU backends, changing one choice at a time.
+"""Times the routes and tile sizes of both GPU backends, changing one choice at a time. Times are
+of the GPU alone, from CUDA graphs. A wrong value fails the run."""
 
-Takes the row options of `python -m benchmarks`. Times are of the GPU alone, from CUDA graphs.
-"""
-
-import argparse
 import contextlib
-import itertools
 import json
 import os
-import statistics
 import subprocess
 import sys
+from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple, get_args
 from unittest import mock
 
@@ -21,12 +18,14 @@ import torch
 from torch import Tensor
 
 import aa_kernels as aa
-from aa_kernels._backends import registry
-from aa_kernels._backends.kernels import ConvPass, ConvProblem
+from aa_kernels._backends import registry, tuning
+from aa_kernels._core import op
+from aa_kernels._core.problems import ConvPass
+from aa_kernels._core.timing import race
 
-from . import machine
+from . import machine, report
 from .contest import AGREEMENT, Call, Contest
-from .options import RESULTS, parse, select_rows
+from .options import RESULTS, add_backend_options, add_row_options, select_rows
 from .workloads import CONV_FAMILIES, Row
 
 BACKENDS = ("cuda", "triton")
@@ -56,17 +55,20 @@ class Variant(NamedTuple):
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        kernels = registry._require(self.backend)
+        def why_staged(step: ConvPass, _: object) -> str | None:
+            return None if step in ROUTES[self.route] else "this variant says so"
 
-        def fuses(step: ConvPass, problem: ConvProblem, x: Tensor) -> bool:
-            return step in ROUTES[self.route] and kernels.can_fuse(step, problem, x)
-
-        with aa.use_backend(self.backend), mock.patch.object(kernels, "fuses", fuses), self.apply():
+        with (
+            aa.use_backend(self.backend),
+            mock.patch.object(registry.require(self.backend), "why_staged", why_staged),
+            mock.patch.object(op, "plans", {}),
+            mock.patch.object(tuning, "fastest", lambda *call: call[4]),  # the default route
+            self.apply(),
+        ):
             yield
 
 
 def variants(row: Row, backend: str, call: Call, routes_only: bool) -> Iterator[Variant]:
-    """The first is the one that the others must agree with."""
     routes = ["cudnn", "one-pass"] if row.workload.family in CONV_FAMILIES else [""]
     for route in routes:
         base = Variant(backend, route)
@@ -87,7 +89,7 @@ def _cuda_variants(base: Variant, row: Row) -> Iterator[Variant]:
         knobs = dict(DENSE)
     if "polyphase" in family:
         knobs |= CLUSTER
-    kernels: Any = registry._require(base.backend)
+    kernels: Any = registry.require(base.backend)
     for name, values in knobs.items():
         for value in values:
             apply = partial(kernels.tuned, **{name: value})
@@ -122,7 +124,7 @@ def _tile_variants(base: Variant, call: Call) -> Iterator[Variant]:
 
 def seconds_per_call(calls: Sequence[Call], device: str) -> float:
     if device != "cuda":
-        return machine.seconds_per_call(calls[0])
+        return machine.against_peers({"": calls[0]}, (), 0)[""]
     torch.cuda.empty_cache()  # Frees the memory of earlier graphs, which a capture cannot.
     graph = torch.cuda.CUDAGraph()
     graph.capture_begin()  # `torch.cuda.graph` would collect garbage each time, which is slow.
@@ -132,14 +134,7 @@ def seconds_per_call(calls: Sequence[Call], device: str) -> float:
     finally:
         graph.capture_end()
     graph.replay()
-    events = [torch.cuda.Event(enable_timing=True) for _ in range(8)]
-    events[0].record()
-    for event in events[1:]:
-        graph.replay()
-        event.record()
-    torch.cuda.synchronize()
-    milliseconds = statistics.median(a.elapsed_time(b) for a, b in itertools.pairwise(events))
-    return float(milliseconds) / 1e3 / len(calls)
+    return race({"": graph.replay}, 0)[""] / len(calls)
 
 
 def sweep(row: Row, backends: Sequence[str], routes_only: bool) -> dict[str, float | str]:
@@ -157,13 +152,14 @@ def sweep(row: Row, backends: Sequence[str], routes_only: bool) -> dict[str, flo
     for name in contests[0].calls.keys() - {"ours"}:
         contests[0].calls[name]()
         seconds[name] = timed(name) * (contests[0].copy_scale if name == "copy" else 1)
-    call, expected = contests[0].calls["ours"], None
+    call = contests[0].calls["ours"]
+    with aa.use_backend("portable"):
+        expected = [result.detach().float() for result in call()]
     for backend in backends:
         for variant in variants(row, backend, call, routes_only):
             try:
                 with variant.active():
                     results = [result.detach().float() for result in call()]
-                    expected = expected or results
                     seconds[str(variant)] = _mismatch(row, results, expected) or timed("ours")
             except Exception as error:  # A tile may not compile, or not fit shared memory.
                 seconds[str(variant)] = f"{type(error).__name__}: {str(error)[-200:]}"
@@ -201,38 +197,34 @@ def compile_share(rows: Sequence[Row], share: int, shares: int, routes_only: boo
                     call()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+def add_arguments(parser: ArgumentParser) -> None:
+    add_row_options(parser)
+    add_backend_options(parser)
     parser.add_argument("--routes-only", action="store_true", help="leave tile sizes as they are")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes that compile")
-    parser.add_argument("--share", type=int, help=argparse.SUPPRESS)
-    own, rest = parser.parse_known_args()
-    options = parse(rest)
+    parser.add_argument("--share", type=int, help=SUPPRESS)
+    parser.add_argument("--output", type=Path, default=RESULTS / "tune.json")
+
+
+def run(options: Namespace) -> None:
     rows = select_rows(options)
     backends = BACKENDS if options.backend == "auto" else (options.backend,)
     for backend in backends:
-        registry._require(backend)
-    if own.share is not None:
-        return compile_share(rows, own.share, own.jobs, own.routes_only)
-    if "triton" in backends and own.jobs > 1:
-        command = [sys.executable, "-m", "benchmarks.tune_gpu", *sys.argv[1:], "--share"]
-        for process in [subprocess.Popen([*command, str(share)]) for share in range(own.jobs)]:
+        registry.require(backend)
+    if options.share is not None:
+        return compile_share(rows, options.share, options.jobs, options.routes_only)
+    if "triton" in backends and options.jobs > 1:
+        command = [sys.executable, "-m", "benchmarks", *sys.argv[1:], "--share"]
+        for process in [subprocess.Popen([*command, str(share)]) for share in range(options.jobs)]:
             process.wait()
     machine.prepare()
-    if options.device == "cuda":
+    if rows[0].device == "cuda":
         torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be captured.
-    path = options.output or RESULTS / "tune.json"
-    path.parent.mkdir(parents=True, exist_ok=True)
     measured: dict[str, object] = {}
-    report = {"machine": machine.describe(options.device, " and ".join(backends)), "rows": measured}
+    saved = {"machine": machine.describe(rows[0].device, " and ".join(backends)), "rows": measured}
     for row in rows:
-        seconds = measured[str(row)] = sweep(row, backends, own.routes_only)
-        path.write_text(json.dumps(report, indent=1))
+        seconds = measured[str(row)] = sweep(row, backends, options.routes_only)
+        report.write(options.output, json.dumps(saved, indent=1))
         print(f"{row}: {describe(seconds)}", flush=True)
-
-
-if __name__ == "__main__":
-    try:
-        main()
-    except (OSError, RuntimeError, ValueError) as error:
-        sys.exit(f"error: {error}")
+    if "WRONG" in json.dumps(measured):
+        raise RuntimeError(f"a variant gave wrong values; see {options.output}")

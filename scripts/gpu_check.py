@@ -38,7 +38,7 @@ SINGLE_OPS = (
     *("before_depthwise", "before_3x3", "before_1x1"),
 )
 OPS = (*SINGLE_OPS, "after_3x3", "polyphase_conv_3x3")
-TUNE = f"{PYTHON} -m benchmarks.tune_gpu --per-op 1 --batch 128"
+TUNE = f"{PYTHON} -m benchmarks tune-gpu --per-op 1 --batch 128"
 BENCH = f"{PYTHON} -m benchmarks --per-op 1 --budget 0.1"
 
 
@@ -137,7 +137,12 @@ def bench_compiled() -> Stage:
 
 def train() -> Stage:
     """A training step of ResNet-50, with and without the blur."""
-    return [[Step("train", f"{PYTHON} -m benchmarks.training_step {output('train')}")]]
+    rows = "--only resnet50-gfc --pass backward --layout channels_last --batch 128 --dtype bfloat16"
+    command = f"{PYTHON} -m benchmarks models {rows}"
+    return [
+        [Step(f"train-{name}", f"{command} --backend {name} {output(f'train-{name}', 'md')}")]
+        for name in ("auto", "triton", "cuda")
+    ]
 
 
 STAGES: dict[str, Callable[[], Stage]] = {
@@ -149,8 +154,8 @@ STAGES: dict[str, Callable[[], Stage]] = {
 }
 
 
-def output(name: str) -> str:
-    return f"--output {shlex.quote(str(RESULTS / f'{name}.json'))}"
+def output(name: str, suffix: str = "json") -> str:
+    return f"--output {shlex.quote(str(RESULTS / f'{name}.{suffix}'))}"
 
 
 def run_step(step: Step, arguments: list[str], deadline: float, dry_run: bool) -> bool:

@@ -1,4 +1,5 @@
 import os
+import tempfile
 
 # Test processes share the cores, so an idle thread must not spin. Read when PyTorch loads.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
@@ -13,6 +14,17 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(2)
 
 from backends import BACKENDS, Backend
+
+from aa_kernels._core import op
+
+
+@pytest.fixture(autouse=True)
+def no_plans_or_stored_routes(monkeypatch):
+    """Tests patch what plans are made from."""
+    op.plans.clear()
+    with tempfile.TemporaryDirectory() as folder:
+        monkeypatch.setenv("AA_KERNELS_CACHE", folder)
+        yield
 
 
 def pytest_runtest_setup(item):

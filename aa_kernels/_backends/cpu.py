@@ -3,18 +3,21 @@
 import math
 
 import torch
-from torch import Tensor
 
 from .._core.layout import accumulation_dtype
-from .._core.memo import memoize
-from .kernels import ConvPass, ConvProblem
-from .native import load_library
-from .segments import SegmentingKernels
+from .._core.problems import ConvPass, ConvProblem
+from . import native
+from .registry import Backend
+from .segments import segmenting
 
 MOST_FOLDED_TAPS = 13  # of all steps together, as in csrc/cpu/library.cpp
 # In multiply-adds: a value's trip through memory, a launch, and preparing one tap of a stencil.
 PASS_COST, LAUNCH_COST, FOLDING_COST = 8, 10**6, 5000
 LANES = 8
+# The rest were measured with AVX2.
+MOST_OUTER_TAPS = 7
+FEW_CHANNELS, MANY_PIXELS, FEW_PRODUCTS_PER_INPUT = 4, 8192, 100
+FEW_PIXELS, MANY_CHANNEL_PAIRS = 128, 2**20
 # Instructions that multiply half-precision matrices faster than our float32 arithmetic can.
 MATRIX_UNITS = {
     torch.bfloat16: ("amx_bf16", "avx512_bf16"),
@@ -22,46 +25,38 @@ MATRIX_UNITS = {
 }
 
 
-class CppKernels(SegmentingKernels):
-    device_type = "cpu"
-    takes_outer_blur = True
+class CpuBackend(Backend):
     products_per_launch = LAUNCH_COST
 
     def __init__(self, instruction_set: str, compiler: str) -> None:
-        load_library(f"_cpu_{instruction_set}")
-        super().__init__("aa_kernels_cpu")
+        super().__init__("cpp", "cpu", f"instruction set {instruction_set}, built with {compiler}")
+        native.load_library(f"_cpu_{instruction_set}")
+        self.planners = segmenting(native.planners("aa_kernels_cpu"))
         self.instruction_set = instruction_set
-        self.description = f"instruction set {instruction_set}, built with {compiler}"
         features = torch.cpu.get_capabilities()
-        self._matrix_dtypes = {
+        self.matrix_dtypes = {
             dtype for dtype, names in MATRIX_UNITS.items() if any(map(features.get, names))
         }
 
-    def convolution_dtype(
-        self, step: ConvPass, problem: ConvProblem, dtype: torch.dtype
-    ) -> torch.dtype:
-        """Without instructions for it, PyTorch is slow in half precision, and also sums in it."""
-        if dtype in self._matrix_dtypes and _is_right_in_half(step, problem):
-            return dtype
-        return accumulation_dtype(dtype)
-
-    def can_fuse(self, step: ConvPass, problem: ConvProblem, x: Tensor) -> bool:
-        return True
-
-    def fuses(self, step: ConvPass, problem: ConvProblem, x: Tensor) -> bool:
-        """Says no where our blur and then a bare convolution is faster."""
+    def why_staged(self, step: ConvPass, problem: ConvProblem) -> str | None:
         if _is_mostly_padding(problem):
-            return True
+            return None
         if problem.is_depthwise:
-            return _folding_pays(problem)
+            return None if _folding_pays(problem) else "one stencil would be more work"
         if self.instruction_set == "baseline":
-            return False
-        if x.dtype in self._matrix_dtypes and _is_right_in_half(step, problem):
-            return False
-        return _gathering_pays(step, problem, x.element_size())
+            return "PyTorch's products are faster without AVX2"
+        if problem.dtype in self.matrix_dtypes and _is_right_in_half(step, problem):
+            return "PyTorch multiplies this dtype on the processor's matrix instructions"
+        return _why_not_gather(step, problem)
 
-    def convolves(self, step: ConvPass, problem: ConvProblem, x: Tensor) -> bool:
-        return problem.is_depthwise and self.fuses(step, problem, x)
+    def beats_pytorch(self, step: ConvPass, problem: ConvProblem) -> bool:
+        return problem.is_depthwise and _folding_pays(problem)
+
+    def convolution_dtype(self, step: ConvPass, problem: ConvProblem) -> torch.dtype:
+        """Without instructions for it, PyTorch is slow in half precision, and also sums in it."""
+        if problem.dtype in self.matrix_dtypes and _is_right_in_half(step, problem):
+            return problem.dtype
+        return accumulation_dtype(problem.dtype)
 
 
 def _is_right_in_half(step: ConvPass, problem: ConvProblem) -> bool:
@@ -72,7 +67,7 @@ def _is_right_in_half(step: ConvPass, problem: ConvProblem) -> bool:
     where a stride leaves room for only one window.
     """
     axes = problem.conv.rows, problem.conv.cols
-    if step == "weight_grad":
+    if step == "blur_conv_weight_grad":
         return problem.groups == 1 and all(a.width == 1 and a.pad == 0 for a in axes)
     return all(axis.stride == 1 or axis.size >= axis.width + axis.stride for axis in axes)
 
@@ -86,7 +81,6 @@ def _is_mostly_padding(problem: ConvProblem) -> bool:
     return height * width > 4096 + 16 * (rows.size * cols.size + last.rows.out * last.cols.out)
 
 
-@memoize
 def _folding_pays(problem: ConvProblem) -> bool:
     """Whether one stencil, with the blurs in its weights, is less work than a pass a step."""
     blurs = [w for w in (problem.blur, problem.outer) if w and not w.is_identity]
@@ -110,34 +104,35 @@ def _folding_pays(problem: ConvProblem) -> bool:
     return not blurs or folding + folded <= apart
 
 
-@memoize
-def _gathering_pays(step: ConvPass, problem: ConvProblem, itemsize: int) -> bool:
-    """Whether a dense convolution should blur as it gathers its inputs. The limits are measured."""
+def _why_not_gather(step: ConvPass, problem: ConvProblem) -> str | None:
+    """A dense kernel blurs as it gathers its inputs."""
     batch, outputs, height, width = problem.output_shape
-    inputs, outer = problem.in_channels // problem.groups, problem.outer
-    window = problem.conv.rows.width * problem.conv.cols.width
-    if outer:  # Each tap of the weight gathers through a copy of the outer blur of its own.
-        saved = outputs * window * (1 - 1 / (outer.rows.stride * outer.cols.stride))
-        if outer.cols.width > 7 and saved < LANES * outer.cols.width:
-            return False
-    elif problem.in_channels <= 4 and batch * height * width > 8192 and not problem.has_phase:
-        # So few channels leave a gather's vectors half empty, which little arithmetic cannot hide.
-        per_input = problem.products / math.prod(problem.input_shape)
-        is_strided = problem.blur.cols.size > width * 1.5
-        if step == "forward" and is_strided and per_input <= 100:
-            return window == 1 and outputs >= LANES
-        if step == "input_grad":
-            return window > 1 and problem.in_channels > 2
-    # On a tiny input, transposing a large weight costs more than the products.
-    tiny = batch * height * width < 128 and outputs * inputs > 2**20 and itemsize >= 4
-    return not (tiny and step == "input_grad")
+    _, inputs, rows, cols = problem.weight_shape
+    pixels, outer, is_input_grad = batch * height * width, problem.outer, "input" in step
+    if outer:
+        saved = outputs * rows * cols * (1 - 1 / (outer.rows.stride * outer.cols.stride))
+        if outer.cols.width > MOST_OUTER_TAPS and saved < LANES * outer.cols.width:
+            return "each tap of the weight would gather through the long outer blur"
+    elif problem.in_channels <= FEW_CHANNELS and pixels > MANY_PIXELS and not problem.has_phase:
+        half_empty = "so few channels would leave the vectors half empty"
+        is_light = problem.products <= FEW_PRODUCTS_PER_INPUT * math.prod(problem.input_shape)
+        if step == "blur_conv" and problem.blur.cols.size > width * 1.5 and is_light:
+            return None if rows * cols == 1 and outputs >= LANES else half_empty
+        if is_input_grad:
+            return None if rows * cols > 1 and problem.in_channels > 2 else half_empty
+    is_tiny = pixels < FEW_PIXELS and outputs * inputs > MANY_CHANNEL_PAIRS
+    if is_tiny and is_input_grad and problem.dtype.itemsize >= 4:
+        return "transposing the weight would cost more than the products"
+    return None
 
 
-def load() -> CppKernels:
+def load() -> CpuBackend:
     try:
         from .._build_info import compiler, supported_instruction_sets
     except ModuleNotFoundError as error:
-        raise ImportError("its library is not built; install the package with pip") from error
+        raise ImportError(
+            "its library is not built. Install GCC or Clang, then install aa_kernels again with pip"
+        ) from error
     # Following PyTorch's choice lets ATEN_CPU_CAPABILITY narrow ours too.
     wanted = torch.backends.cpu.get_cpu_capability().lower()
-    return CppKernels(wanted if wanted in supported_instruction_sets() else "baseline", compiler)
+    return CpuBackend(wanted if wanted in supported_instruction_sets() else "baseline", compiler)

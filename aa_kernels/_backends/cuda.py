@@ -2,32 +2,34 @@
 
 import contextlib
 from collections.abc import Iterator
+from functools import partial
+from typing import get_args
 
 import torch
-from torch import Tensor
 
 from .._core.geometry import CIRCULAR, ZEROS, Window
-from .._core.memo import memoize
-from .kernels import ConvPass, ConvProblem
-from .native import NativeKernels, load_library
+from .._core.problems import ConvPass, ConvProblem
+from . import native
+from .registry import Backend, Launch, Planner
 
 MIN_CAPABILITY = (8, 0)
 TILE_CHANNELS = 128  # `kProductRows` in csrc/cuda/conv/mma.h
 MAX_FUSED_SIZE = 2**30 - 1  # of a sample and of the batch, so that one-pass kernels count in int32
 
 
-class CudaKernels(NativeKernels):
-    device_type = "cuda"
-    description = "CUDA C++, used only when asked for"
+class CudaBackend(Backend):
+    def __init__(self, name: str, device_type: str, namespace: str) -> None:
+        super().__init__(name, device_type, "CUDA C++, used when asked for or measured fastest")
+        self.ops, self.planners = getattr(torch.ops, namespace), native.planners(namespace)
+        for step in get_args(ConvPass):
+            self.planners[step] = partial(_if_stride_2, self.planners[step], step)
 
-    def can_fuse(self, step: ConvPass, problem: ConvProblem, x: Tensor) -> bool:
-        return _can_fuse(step, problem, x.dtype)
-
-    def fuses(self, step: ConvPass, problem: ConvProblem, x: Tensor) -> bool:
-        # Each tile of output channels reads and blurs the input again, and a 1x1 product is too
-        # short to hide that. This comes from counting bytes, and is not measured.
-        rereads = step != "input_grad" and problem.out_channels > TILE_CHANNELS
-        return self.can_fuse(step, problem, x) and not (rereads and problem.conv.rows.width == 1)
+    def why_staged(self, step: ConvPass, problem: ConvProblem) -> str | None:
+        """This comes from counting bytes, and is not measured."""
+        rereads = step != "blur_conv_input_grad" and problem.out_channels > TILE_CHANNELS
+        if rereads and problem.conv.rows.width == 1:
+            return "each tile of outputs would blur the input again, which a 1x1 cannot hide"
+        return None
 
     @contextlib.contextmanager
     def tuned(self, **options: int) -> Iterator[None]:
@@ -38,10 +40,13 @@ class CudaKernels(NativeKernels):
             yield
 
 
-@memoize
-def _can_fuse(step: ConvPass, problem: ConvProblem, dtype: torch.dtype) -> bool:
+def _if_stride_2(plan: Planner, step: ConvPass, problem: ConvProblem) -> Launch | None:
+    return plan(problem) if problem.outer is None and _has_kernel(step, problem) else None
+
+
+def _has_kernel(step: ConvPass, problem: ConvProblem) -> bool:
     """The convolutions that csrc/cuda/conv/stride2.h describes."""
-    blur, conv = problem.blur, problem.conv
+    blur, conv, dtype = problem.blur, problem.conv, problem.dtype
     width = conv.rows.width
     if width == 3 and problem.is_depthwise:
         has_kernel = dtype != torch.float64
@@ -54,8 +59,8 @@ def _can_fuse(step: ConvPass, problem: ConvProblem, dtype: torch.dtype) -> bool:
     if max(problem.batch, inputs, outputs) > MAX_FUSED_SIZE:
         return False
     if conv.mode == blur.mode == CIRCULAR:
-        return step != "input_grad" or blur.rows.size % 2 == blur.cols.size % 2 == 0
-    return conv.mode == ZEROS and (step != "input_grad" or blur.mode == ZEROS)
+        return step != "blur_conv_input_grad" or blur.rows.size % 2 == blur.cols.size % 2 == 0
+    return conv.mode == ZEROS and (step != "blur_conv_input_grad" or blur.mode == ZEROS)
 
 
 def _is_centred(window: Window, width: int, stride: int) -> bool:
@@ -66,7 +71,7 @@ def _is_centred(window: Window, width: int, stride: int) -> bool:
     )
 
 
-def load() -> CudaKernels:
+def load() -> CudaBackend:
     if not torch.version.cuda:
         raise RuntimeError("this build of PyTorch has no CUDA")
     if not torch.cuda.is_available():
@@ -75,10 +80,10 @@ def load() -> CudaKernels:
     if best < MIN_CAPABILITY:
         raise RuntimeError(f"it needs compute capability 8.0, and the GPU has {best[0]}.{best[1]}")
     try:
-        load_library("_cuda_kernels")
+        native.load_library("_cuda_kernels")
     except ImportError as error:
         raise ImportError(
             f"{error}; install again where nvcc matches PyTorch's CUDA {torch.version.cuda}, "
             "with `pip install -v` to see why it is skipped"
         ) from error
-    return CudaKernels("aa_kernels_cuda")
+    return CudaBackend("cuda", "cuda", "aa_kernels_cuda")

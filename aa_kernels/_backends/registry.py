@@ -1,124 +1,158 @@
-"""Which backend runs a call."""
+"""The kernels of each backend, by op, and which backends a call may use."""
 
 import contextlib
 import functools
 import importlib
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
-from torch import Tensor
+import torch
 
-from .kernels import Kernels
+from .._core.problems import ConvPass, ConvProblem
 
-AUTO = "auto"
-REFERENCE = "reference"
+AUTO, REFERENCE, PORTABLE = "auto", "reference", "portable"
+TUNED = "+tuned"  # ends a request that was made under `autotune`
 
-# Each module has a `load()` that returns its `Kernels`, or raises with the reason why it cannot.
+# Each module has a `load()` that returns its `Backend`, or raises with the reason why it cannot.
 MODULES = {"cpp": ".cpu", "triton": ".triton", "cuda": ".cuda"}
-DEFAULTS = {"cpu": "cpp", "cuda": "triton"}
+# For each device, the backends that a call tries in turn, and those that tuning tries too.
+DEFAULTS = {"cpu": ("cpp",), "cuda": ("triton",)}
+ALTERNATIVES = {"cuda": ("cuda",)}
+
+Launch = Callable[..., None]  # Takes an op's tensors, and then the outputs to fill.
+Planner = Callable[[Any], Launch | None]  # Takes a problem, and may decline it.
+Run = Callable[..., Any]  # Takes an op's tensors, and returns its result.
+
+
+class Declined(Exception):
+    """A backend has no kernel for a problem."""
+
+
+class Route(NamedTuple):
+    """One way to compute a call."""
+
+    backend: str
+    name: str
+    reason: str
+    run: Run
+
+
+class Backend:
+    """Kernels by op, and the rules for a convolution's default route.
+
+    A kernel fills every element of its outputs, with the same bits in every run. Everything has
+    been checked, and no tensor is empty. Maps are dense in the problem's layout, at any address.
+    `phase` is contiguous int64 [N, 2], with any values. `Axis` says how a window reads its input.
+    """
+
+    products_per_launch = 10**9  # the multiply-adds that take as long as calling one op
+
+    def __init__(self, name: str, device_type: str, description: str) -> None:
+        self.name, self.device_type, self.description = name, device_type, description
+        self.planners: dict[str, Planner] = {}
+
+    def kernel(self, op: str, problem: Any) -> Launch:
+        launch = self.planners[op](problem) if op in self.planners else None
+        if launch is None:
+            raise Declined
+        return launch
+
+    def takes(self, op: str, problem: Any) -> bool:
+        return op in self.planners and self.planners[op](problem) is not None
+
+    def why_staged(self, step: ConvPass, problem: ConvProblem) -> str | None:
+        """Why a blur and a bare convolution should beat the one-pass kernel, if they should."""
+        return None
+
+    def beats_pytorch(self, step: ConvPass, problem: ConvProblem) -> bool:
+        """Whether that kernel should also take the bare convolution, which has no blur."""
+        return False
+
+    def convolution_dtype(self, step: ConvPass, problem: ConvProblem) -> torch.dtype:
+        """The dtype in which to hand PyTorch a bare convolution."""
+        return problem.dtype
 
 
 class _Request(threading.local):
     backend = AUTO
 
 
-_request = _Request()
-
-
-def requested_backend() -> str:
-    return _request.backend
+request = _Request()
 
 
 @contextlib.contextmanager
 def use_backend(name: str) -> Iterator[None]:
-    """Run this thread's ops on `"reference"`, `"cpp"`, `"triton"` or `"cuda"`.
+    """Run this thread's ops on `"reference"`, `"portable"`, `"cpp"`, `"triton"` or `"cuda"`.
 
     A backend that cannot run raises `RuntimeError` and says why. A backward pass uses the
     backend of its forward pass, wherever it is called.
     """
-    if name != REFERENCE:
-        _require(name)
-    with _requesting(name):
+    if name not in (REFERENCE, PORTABLE):
+        require(name)
+    with requesting(name + TUNED * request.backend.endswith(TUNED)):
         yield
-
-
-class _Unlisted(str):
-    """Goes wherever a backend's name does, and carries its own kernels."""
-
-    kernels: Kernels
-
-
-def use_kernels(kernels: Kernels) -> contextlib.AbstractContextManager[None]:
-    """`use_backend` for an object. A call through the dispatcher gets the default backend."""
-    # Another thread can send a call that way at any moment, by starting to compile or profile.
-    name = _Unlisted(AUTO)
-    name.kernels = kernels
-    return _requesting(name)
 
 
 @contextlib.contextmanager
-def _requesting(name: str) -> Iterator[None]:
-    previous, _request.backend = _request.backend, name
+def requesting(backend: str) -> Iterator[None]:
+    previous = request.backend
     try:
+        request.backend = backend
         yield
     finally:
-        _request.backend = previous
+        request.backend = previous
 
 
 @functools.cache
-def load(name: str) -> Kernels | str:
-    """A backend's kernels, or the reason why they do not load."""
+def load(name: str) -> Backend | str:
+    """A backend, or the reason why it does not load."""
     try:
-        kernels: Kernels = importlib.import_module(MODULES[name], __package__).load()
+        backend: Backend = importlib.import_module(MODULES[name], __package__).load()
     except (ImportError, OSError, RuntimeError) as error:
         return str(error)
-    return kernels
+    return backend
 
 
-def select(backend: str, x: Tensor) -> Kernels | None:
-    """The kernels that `backend` runs on the device of `x`; None stands for the reference."""
-    if isinstance(backend, _Unlisted):
-        return backend.kernels
-    return _select(backend, "cpu" if x.is_cpu else "cuda" if x.is_cuda else x.device.type)
+def require(name: str) -> Backend:
+    if not isinstance(name, str) or name not in MODULES:
+        names = (REFERENCE, PORTABLE, *MODULES)
+        raise ValueError(f"backend name must be one of {names}, got {name!r}")
+    backend = load(name)
+    if isinstance(backend, str):
+        raise RuntimeError(f"the {name!r} backend cannot run: {backend}")
+    return backend
+
+
+def backends_for(requested: str, device_type: str) -> tuple[list[Backend], str]:
+    """The backends to try in turn, and why plain PyTorch runs if none takes a call."""
+    name, declined = requested.removesuffix(TUNED), "no backend has a kernel for it"
+    if name in (REFERENCE, PORTABLE) or device_type == "meta":
+        return [], REFERENCE if device_type == "meta" else name
+    if name != AUTO:
+        if (backend := require(name)).device_type != device_type:
+            raise RuntimeError(
+                f"the {name!r} backend takes {backend.device_type} tensors, "
+                f"but the input is on {device_type}"
+            )
+        return [backend], declined
+    if device_type not in DEFAULTS or (device_type == "cuda" and torch.version.hip):
+        return [], "there are no kernels for this device"
+    if backends := available(DEFAULTS[device_type], device_type):
+        return backends, declined
+    return [], _warn_once(DEFAULTS[device_type][0], device_type)
+
+
+def available(names: tuple[str, ...], device_type: str) -> list[Backend]:
+    return [b for b in map(load, names) if isinstance(b, Backend) and b.device_type == device_type]
 
 
 @functools.cache
-def _select(backend: str, device_type: str) -> Kernels | None:
-    if backend == REFERENCE or device_type == "meta":
-        return None
-    if backend == AUTO:
-        return _default(device_type)
-    kernels = _require(backend)
-    if kernels.device_type != device_type:
-        raise RuntimeError(
-            f"the {backend!r} backend takes {kernels.device_type} tensors, "
-            f"but the input is on {device_type}"
-        )
-    return kernels
-
-
-def _default(device_type: str) -> Kernels | None:
-    name = DEFAULTS.get(device_type)
-    if name is None:
-        return None
-    kernels = load(name)
-    if isinstance(kernels, Kernels) and kernels.device_type == device_type:
-        return kernels
-    reason = kernels if isinstance(kernels, str) else f"it takes {kernels.device_type} tensors"
-    warnings.warn(
-        f"aa_kernels is running its slow reference on {device_type} tensors, because the "
-        f"{name!r} backend is unavailable: {reason}",
-        RuntimeWarning,
-        stacklevel=2,
-    )
-    return None
-
-
-def _require(name: str) -> Kernels:
-    if not isinstance(name, str) or name not in MODULES:
-        raise ValueError(f"backend name must be one of {(REFERENCE, *MODULES)}, got {name!r}")
-    kernels = load(name)
-    if isinstance(kernels, str):
-        raise RuntimeError(f"the {name!r} backend cannot run: {kernels}")
-    return kernels
+def _warn_once(name: str, device_type: str) -> str:
+    backend = load(name)
+    cause = backend if isinstance(backend, str) else f"it takes {backend.device_type} tensors"
+    reason = f"the {name!r} backend is unavailable: {cause}"
+    message = f"aa_kernels is running plain PyTorch on {device_type} tensors, because {reason}"
+    warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return reason

@@ -10,17 +10,30 @@ treated as a whole map, and its own ends thrown away. For 20 positions, with end
     ends      a b . .                         . . s t    joined, so that they keep their border
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .._core.geometry import Window
-from .._core.layout import accumulation_dtype, empty_maps
-from .kernels import ConvProblem
-from .native import NativeKernels
+from .._core.layout import accumulation_dtype, dense_layout
+from .._core.problems import ConvProblem, PoolProblem
+from .registry import Launch, Planner
 
+Problem = PoolProblem | ConvProblem
+
+# What each tensor of a kernel is laid out along: the input, the output, the batch or nothing.
+SPACES = {
+    "blur": "x phase y",
+    "blur_transpose": "y phase x",
+    "max_blur": "x y",
+    "max_blur_backward": "y x x",
+    "blur_conv": "x - - y phase y",
+    "blur_conv_input_grad": "y - phase x",
+}
 SHORTEST_SIDE = 8192  # Tables of shorter axes take a few megabytes.
 SEGMENT_OUTPUTS = 512
 BATCH_VALUES = 2**18
@@ -53,7 +66,7 @@ class Segments(NamedTuple):
     def empty(self, whole: Tensor, scale: int, channels_last: bool) -> Tensor:
         shape = [self.number * len(whole), *whole.shape[1:]]
         shape[self.cut.dim] -= self.cut.removed * scale
-        return empty_maps(whole, shape, channels_last)
+        return dense_layout(shape, channels_last).empty(whole)
 
     def read(self, whole: Tensor, scale: int, channels_last: bool) -> Tensor:
         short = self.empty(whole, scale, channels_last)
@@ -96,12 +109,12 @@ class Segments(NamedTuple):
         return [(parts.narrow(dim + 1, start, size), views.narrow(dim + 1, start, size))]
 
 
-def cut_of(x: Tensor, *windows: Window | None) -> Cut | None:
-    """How to cut `x` for a chain of windows, or None if it is not long and thin."""
-    _, _, height, width = x.shape
+def cut_of(problem: Problem) -> Cut | None:
+    """How to cut the maps, or None if they are not long and thin."""
+    _, _, height, width = shape = problem.input_shape
     if max(height, width) <= SHORTEST_SIDE:
         return None
-    dim, chain = 2 if height > width else 3, [window for window in windows if window]
+    dim, chain = 2 if height > width else 3, list(_windows(problem).values())
     axes = [window.rows if dim == 2 else window.cols for window in chain]
     stride, reach = 1, 0
     for axis in axes:
@@ -112,7 +125,7 @@ def cut_of(x: Tensor, *windows: Window | None) -> Cut | None:
     end = 2 * reach // stride + 2
     kept = max(SEGMENT_OUTPUTS, 8 * end)
     removed = min(axes[-1].out, axes[0].size // stride) - kept - 2 * end
-    per_position = x.numel() // x.shape[dim]
+    per_position = math.prod(shape) // shape[dim]
     if removed < 2 * kept or per_position > VALUES_PER_TAP * sum(axis.width for axis in axes):
         return None
     shortened, less = [], removed * stride
@@ -135,160 +148,98 @@ def batches(cut: Cut) -> Iterator[Segments]:
         yield Segments(cut, cut.removed, 1, cut.end + cut.kept - rest)
 
 
-def _fill(
-    out: Tensor,
-    scale: int,
-    cut: Cut,
-    channels_last: bool,
-    sources: Sequence[tuple[Tensor, int]],
-    launch: Callable[..., None],
-) -> None:
-    """Calls `launch(segments, *short sources, short out)` until `out` is full."""
-    for segments in batches(cut):
-        short = segments.empty(out, scale, channels_last)
-        launch(segments, *(segments.read(*source, channels_last) for source in sources), short)
-        segments.write(short, out, scale)
-
-
-def _short_problem(problem: ConvProblem, segments: Segments) -> ConvProblem:
-    blur, conv, outer = (*segments.cut.windows, None)[:3]
-    assert blur and conv
-    return problem._replace(
-        batch=problem.batch * segments.number, blur=blur, conv=conv, outer=outer
+def segmenting(planners: dict[str, Planner]) -> dict[str, Planner]:
+    """The same kernels, which now cut the maps that need it."""
+    cutting: dict[str, Planner] = {op: partial(_local, planners[op], SPACES[op]) for op in SPACES}
+    return (
+        planners
+        | cutting
+        | {
+            "blur_conv_weight_grad": partial(_weight_grad, planners["blur_conv_weight_grad"]),
+            "choose_phase": partial(_choice, planners["choose_phase"], cutting["blur"]),
+            "polyphase_pool": lambda p: None if cut_of(p) else planners["polyphase_pool"](p),
+        }
     )
 
 
-class SegmentingKernels(NativeKernels):
-    """Each method hands a map that needs no cut straight to its kernel."""
+def _windows(problem: Problem) -> dict[str, Window]:
+    """In the order that they slide."""
+    names = ("pool", "window") if isinstance(problem, PoolProblem) else ("blur", "conv", "outer")
+    return {name: getattr(problem, name) for name in names if getattr(problem, name)}
 
-    def blur(
-        self, x: Tensor, phase: Tensor | None, out: Tensor, channels_last: bool, window: Window
-    ) -> None:
-        kernel = super().blur
-        if not (cut := _blur_cut(x, phase, window)):
-            return kernel(x, phase, out, channels_last, window)
 
-        def launch(segments: Segments, x: Tensor, out: Tensor) -> None:
-            kernel(x, segments.phases(phase), out, channels_last, *cut.windows)
+def _launches(plan: Planner, problem: Problem, cut: Cut) -> list[tuple[Segments, Any]]:
+    windows: dict[str, Any] = dict(zip(_windows(problem), cut.windows))
+    kernels = {}
+    for number in {segments.number for segments in batches(cut)}:
+        kernels[number] = plan(problem._replace(batch=problem.batch * number, **windows))
+    return [(segments, kernels[segments.number]) for segments in batches(cut)]
 
-        _fill(out, 1, cut, channels_last, [(x, cut.stride)], launch)
 
-    def blur_transpose(
-        self, grad: Tensor, phase: Tensor | None, out: Tensor, channels_last: bool, window: Window
-    ) -> None:
-        kernel = super().blur_transpose
-        if not (cut := _blur_cut(out, phase, window)):
-            return kernel(grad, phase, out, channels_last, window)
+def _local(plan: Planner, spaces: str, problem: Problem) -> Launch | None:
+    """For a kernel each of whose results depends only on its neighbours."""
+    cut, last = cut_of(problem), problem.channels_last
+    if cut and isinstance(problem, PoolProblem) and not (problem.has_phase or problem.pool):
+        # The kernel along rows needs no table, and takes a single column as a row.
+        cut = cut if cut.dim == 2 and problem.window.cols.size > 1 else None
+    if cut is None:
+        return plan(problem)
+    launches, scales = _launches(plan, problem, cut), {"x": cut.stride, "y": 1}
+    *sources, target = spaces.split()
 
-        def launch(segments: Segments, grad: Tensor, out: Tensor) -> None:
-            kernel(grad, segments.phases(phase), out, channels_last, *cut.windows)
+    def read(segments: Segments, tensor: Tensor | None, space: str) -> Tensor | None:
+        if tensor is None or space == "-":
+            return tensor
+        return (
+            segments.phases(tensor)
+            if space == "phase"
+            else segments.read(tensor, scales[space], last)
+        )
 
-        _fill(out, cut.stride, cut, channels_last, [(grad, 1)], launch)
+    def launch(*tensors: Any) -> None:
+        for segments, kernel in launches:
+            short = segments.empty(tensors[-1], scales[target], last)
+            kernel(*map(partial(read, segments), tensors, sources), short)
+            segments.write(short, tensors[-1], scales[target])
 
-    def choose_phase(
-        self, x: Tensor, phase: Tensor, channels_last: bool, window: Window, p: float
-    ) -> None:
-        if _has_taps(window) and cut_of(x, window):  # A norm needs the whole map: blur it first.
-            rows, cols = (a._replace(stride=1, period=1, out=a.extent) for a in window[:2])
-            wide = x.to(accumulation_dtype(x.dtype))
-            x = empty_maps(wide, x.shape, channels_last)
-            self.blur(wide, None, x, channels_last, window._replace(rows=rows, cols=cols))
-            rows, cols = (axis._replace(width=1, pad=0) for axis in window[:2])
-            window = Window(rows, cols, window.mode, (1.0,), (1.0,))
-        super().choose_phase(x, phase, channels_last, window, p)
+    return launch
 
-    def polyphase_pool(
-        self, x: Tensor, phase: Tensor, out: Tensor, channels_last: bool, window: Window, p: float
-    ) -> None:
-        if not cut_of(x, window):
-            return super().polyphase_pool(x, phase, out, channels_last, window, p)
-        self.choose_phase(x, phase, channels_last, window, p)
-        self.blur(x, phase, out, channels_last, window)
 
-    def max_blur(
-        self, x: Tensor, out: Tensor, channels_last: bool, pool: Window, window: Window
-    ) -> None:
-        kernel = super().max_blur
-        if not (cut := cut_of(x, pool, window)):
-            return kernel(x, out, channels_last, pool, window)
+def _weight_grad(plan: Planner, problem: ConvProblem) -> Launch | None:
+    if not (cut := cut_of(problem)):
+        return plan(problem)
+    dtype, last = accumulation_dtype(problem.dtype), problem.channels_last
+    launches = _launches(plan, problem._replace(dtype=dtype), cut)
 
-        def launch(_: Segments, x: Tensor, out: Tensor) -> None:
-            kernel(x, out, channels_last, *cut.windows)
-
-        _fill(out, 1, cut, channels_last, [(x, cut.stride)], launch)
-
-    def max_blur_backward(
-        self,
-        grad: Tensor,
-        x: Tensor,
-        out: Tensor,
-        channels_last: bool,
-        pool: Window,
-        window: Window,
-    ) -> None:
-        kernel = super().max_blur_backward
-        if not (cut := cut_of(x, pool, window)):
-            return kernel(grad, x, out, channels_last, pool, window)
-
-        def launch(_: Segments, grad: Tensor, x: Tensor, out: Tensor) -> None:
-            kernel(grad, x, out, channels_last, *cut.windows)
-
-        _fill(out, cut.stride, cut, channels_last, [(grad, 1), (x, cut.stride)], launch)
-
-    def blur_conv(
-        self,
-        x: Tensor,
-        weight: Tensor,
-        bias: Tensor | None,
-        exponent: Tensor | None,
-        phase: Tensor | None,
-        out: Tensor,
-        problem: ConvProblem,
-    ) -> None:
-        kernel = super().blur_conv
-        if not (cut := cut_of(x, problem.blur, problem.conv, problem.outer)):
-            return kernel(x, weight, bias, exponent, phase, out, problem)
-
-        def launch(segments: Segments, x: Tensor, out: Tensor) -> None:
-            powers = None if exponent is None else segments.read(exponent, 1, False)
-            short = _short_problem(problem, segments)
-            kernel(x, weight, bias, powers, segments.phases(phase), out, short)
-
-        _fill(out, 1, cut, problem.channels_last, [(x, cut.stride)], launch)
-
-    def blur_conv_input_grad(
-        self, grad: Tensor, weight: Tensor, phase: Tensor | None, out: Tensor, problem: ConvProblem
-    ) -> None:
-        kernel = super().blur_conv_input_grad
-        if not (cut := cut_of(out, problem.blur, problem.conv, problem.outer)):
-            return kernel(grad, weight, phase, out, problem)
-
-        def launch(segments: Segments, grad: Tensor, out: Tensor) -> None:
-            kernel(grad, weight, segments.phases(phase), out, _short_problem(problem, segments))
-
-        _fill(out, cut.stride, cut, problem.channels_last, [(grad, 1)], launch)
-
-    def blur_conv_weight_grad(
-        self, grad: Tensor, x: Tensor, phase: Tensor | None, out: Tensor, problem: ConvProblem
-    ) -> None:
-        kernel = super().blur_conv_weight_grad
-        if not (cut := cut_of(x, problem.blur, problem.conv, problem.outer)):
-            return kernel(grad, x, phase, out, problem)
-        total = torch.zeros_like(out, dtype=accumulation_dtype(out.dtype))
-        part, channels_last = torch.empty_like(total), problem.channels_last
-        for segments in batches(cut):
-            share = segments.read_results(grad, channels_last).to(total.dtype)
-            maps = segments.read(x, cut.stride, channels_last).to(total.dtype)
-            kernel(share, maps, segments.phases(phase), part, _short_problem(problem, segments))
+    def launch(grad: Tensor, x: Tensor, phase: Tensor | None, out: Tensor) -> None:
+        total = torch.zeros_like(out, dtype=dtype)
+        part = torch.empty_like(total)
+        for segments, kernel in launches:
+            share = segments.read_results(grad, last).to(dtype)
+            kernel(
+                share, segments.read(x, cut.stride, last).to(dtype), segments.phases(phase), part
+            )
             total += part
         out.copy_(total)
 
-
-def _blur_cut(x: Tensor, phase: Tensor | None, window: Window) -> Cut | None:
-    """Without a phase, the kernel along rows needs no table, and takes a single column as a row."""
-    cut = cut_of(x, window)
-    return cut if cut and (phase is not None or (cut.dim == 2 and window.cols.size > 1)) else None
+    return launch
 
 
-def _has_taps(window: Window) -> bool:
-    return (window.row_taps, window.col_taps) != ((1.0,), (1.0,))
+def _choice(plan: Planner, plan_blur: Planner, problem: PoolProblem) -> Launch | None:
+    """A norm needs the whole map, so that is blurred first."""
+    window = problem.window
+    if window.only_copies or not cut_of(problem):
+        return plan(problem)
+    wide = problem._replace(dtype=accumulation_dtype(problem.dtype))
+    rows, cols = (axis._replace(stride=1, period=1, out=axis.extent) for axis in window[:2])
+    unstrided = window._replace(rows=rows, cols=cols)
+    blur: Any = plan_blur(wide._replace(has_phase=False, window=unstrided, p=None))
+    rows, cols = (axis._replace(width=1, pad=0) for axis in window[:2])
+    choose: Any = plan(wide._replace(window=Window(rows, cols, window.mode, (1.0,), (1.0,))))
+
+    def launch(x: Tensor, phase: Tensor) -> None:
+        blurred = torch.empty_like(x, dtype=wide.dtype)
+        blur(x.to(wide.dtype), None, blurred)
+        choose(blurred, phase)
+
+    return launch

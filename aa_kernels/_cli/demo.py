@@ -1,8 +1,8 @@
 """Runs the main ops on a photograph, and pictures plain beside anti-aliased downsampling."""
 
 import math
-import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,9 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
 from .. import functional, reference
-from .._backends import registry
+from .._backends.explaining import explain
+from .._backends.registry import AUTO, PORTABLE, requesting
+from .._core.timing import race
 from ..filters import binomial
 
 SAMPLE = Path(matplotlib.get_data_path(), "sample_data", "grace_hopper.jpg")
@@ -32,7 +34,7 @@ def run(path: Path | None, output: Path) -> None:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     image = load_image(path or SAMPLE).to(device)
     print(f"Image: {(path or SAMPLE).name}, {image.shape[2]} x {image.shape[1]}")
-    print(f"Backend: {_describe_backend(image)}")
+    print(f"Backend: {explain(functional.blur_pool2d, image)[0].backend} on {device}")
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         _compare_ops(image)
     try:
@@ -56,20 +58,13 @@ def load_image(path: Path) -> Tensor:
         values = np.nan_to_num(np.asarray(image, dtype=np.float64)).clip(min=0)
         image = Image.fromarray((values / (values.max() or 1) * 255).round().astype(np.uint8))
     image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    scale = min(LONGEST_SIDE / max(image.size), 1)  # `thumbnail` can round a side down to 0.
+    image = image.resize([max(round(side * scale), 1) for side in image.size])
     return torch.from_numpy(np.array(image.convert("RGB"))).permute(2, 0, 1) / 255
 
 
 def _reason(error: Exception) -> str:
     return getattr(error, "strerror", None) or str(error)
-
-
-def _describe_backend(image: Tensor) -> str:
-    device = image.device.type
-    kernels = registry.select(registry.AUTO, image)
-    if kernels is None:
-        return f"reference on {device}"
-    return f"{registry.DEFAULTS[device]} on {device} ({kernels.description})"
 
 
 def _compare_ops(image: Tensor) -> None:
@@ -88,12 +83,12 @@ def _compare_ops(image: Tensor) -> None:
         "signed_pow": {"x": maps, "exponent": exponent},
         "polyphase_conv2d": {"x": maps, "weight": weight(CHANNELS), "exponent": exponent},
     }
-    print(f"Forward + backward on float32 maps {list(maps.shape)}, against aa.reference:\n")
-    print(f"{'op':<18}{'error':>9}{'ms':>10}{'reference ms':>15}{'speed-up':>11}")
+    print(f"Forward + backward on float32 maps {list(maps.shape)}, against plain PyTorch:\n")
+    print(f"{'op':<18}{'error':>9}{'ms':>10}{'PyTorch ms':>15}{'speed-up':>11}")
     for name, arguments in calls.items():
         op, twin = getattr(functional, name), getattr(reference, name)
         error = _relative_error(op, twin, arguments)
-        ours, theirs = (_milliseconds(function, arguments) for function in (op, twin))
+        ours, theirs = _milliseconds(op, arguments)
         print(f"{name:<18}{error:>9.1e}{ours:>10.2f}{theirs:>15.2f}{theirs / ours:>10.1f}x")
     print("\nThe error is the largest in the output and gradients, relative to float64.")
 
@@ -124,15 +119,16 @@ def _relative_error(
     )
 
 
-def _milliseconds(op: Callable[..., Any], arguments: dict[str, Any]) -> float:
-    best = math.inf
-    for _ in range(4):
-        start = time.perf_counter()
-        _forward_and_backward(op, arguments, torch.float32)
-        if arguments["x"].is_cuda:
-            torch.cuda.synchronize()
-        best = min(best, time.perf_counter() - start)
-    return best * 1e3
+def _milliseconds(op: Callable[..., Any], arguments: dict[str, Any]) -> list[float]:
+    """On the kernels, and in plain PyTorch that is written for speed."""
+
+    def call(backend: str) -> None:
+        with requesting(backend):
+            _forward_and_backward(op, arguments, torch.float32)
+
+    call(PORTABLE)
+    seconds = race({backend: partial(call, backend) for backend in (AUTO, PORTABLE)}, 0.1)
+    return [each * 1e3 for each in seconds.values()]
 
 
 def _rings(size: int, device: torch.device) -> Tensor:

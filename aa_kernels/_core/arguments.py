@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from .geometry import (
     MAX_TAPS,
@@ -21,7 +22,7 @@ from .geometry import (
     check_mode,
     check_tap_count,
 )
-from .memo import memoize, memoize_parser
+from .torch_compat import may_autocast
 
 Ints = int | Sequence[int]
 
@@ -54,6 +55,11 @@ def tensor(name: str, value: object) -> Tensor:
     if not isinstance(value, Tensor):
         raise TypeError(f"{name} must be a Tensor, got {type(value).__name__}: {value!r:.60}")
     return value
+
+
+def optional_tensor(name: str, value: object) -> None:
+    if value is not None:
+        tensor(name, value)
 
 
 def batch(x: Tensor, name: str = "x") -> Tensor:
@@ -140,14 +146,12 @@ def same_padding(span: Pair) -> Widths:
     return (cols - 1) // 2, cols // 2, (rows - 1) // 2, rows // 2
 
 
-@memoize_parser("stride", "padding")
 def blur(taps: Sequence[float], stride: Ints, padding: Ints | None, mode: str) -> Blur:
     values = filter_taps(taps)
     pads = same_padding((len(values), len(values))) if padding is None else widths(padding)
     return Blur(values, values, pair("stride", stride), pads, check_mode(mode))
 
 
-@memoize_parser("stride", "padding")
 def axes(rank: int, taps: Sequence[float], stride: Ints, padding: Ints | None, mode: str) -> Axes:
     values = filter_taps(taps)
     sides: Sequence[Sequence[int]]
@@ -166,7 +170,6 @@ def polyphase_blur(taps: Sequence[float] | None, stride: Ints, mode: str) -> Blu
     return blur((1.0,) if taps is None else taps, stride, None, mode)
 
 
-@memoize_parser("kernel_size", "padding")
 def pool(kernel_size: Ints, padding: Ints) -> Pool:
     return Pool(pair("kernel_size", kernel_size), pair("pool_padding", padding))
 
@@ -178,7 +181,6 @@ def kernel_size(weight: Tensor) -> Pair:
     return int(shape[2]), int(shape[3])
 
 
-@memoize_parser("stride", "padding", "dilation")
 def conv(
     kernel: Pair, stride: Ints, padding: Ints | str, dilation: Ints, groups: int, mode: str
 ) -> Conv:
@@ -208,7 +210,6 @@ def check_placement(placement: str) -> None:
         raise ValueError(f"placement must be one of {PLACEMENTS}, got {placement!r}")
 
 
-@memoize
 def placed(placement: str, taps: Sequence[float], mode: str, conv: Conv) -> tuple[Blur, Conv, Blur]:
     """The inner blur, the convolution and the outer blur; one of them has the stride of `conv`."""
     unstrided = blur(taps, 1, None, mode)
@@ -236,13 +237,17 @@ def unpooled_size(y: Tensor, stride: Pair, output_size: Ints | None) -> Pair:
     return sizes[0], sizes[1]
 
 
-def autocast(
+def conv_tensors(
     x: Tensor, weight: Tensor, bias: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor | None]:
-    """A convolution's tensors, cast as autocast casts those of `F.conv2d`."""
-    if bias is not None:
-        tensor("bias", bias)
-    device = "cpu" if x.is_cpu else x.device.type
+    """`x` as a batch, and all three cast as autocast casts those of `F.conv2d`."""
+    if type(x) is not Tensor or x.dim() != 4:
+        x = batch(x)
+    if x.is_cpu and not is_compiling() and not may_autocast():
+        return x, weight, bias
+    tensor("weight", weight)
+    optional_tensor("bias", bias)
+    device = x.device.type
     has_autocast = device in ("cpu", "cuda") or torch.amp.is_autocast_available(device)
     if not (has_autocast and torch.is_autocast_enabled(device)):
         return x, weight, bias

@@ -80,6 +80,12 @@ def blur(x: Tensor, phases: Tensor | None, options: Blur) -> Window:
     return blur_window(options, height, width)
 
 
+def keeps_size(options: Blur) -> None:
+    left, right, top, bottom = options.padding
+    if (top + bottom + 1, left + right + 1) != (len(options.row_taps), len(options.col_taps)):
+        raise ValueError(f"padding must keep the size of the map, got {options.padding}")
+
+
 def max_blur(x: Tensor, pool: Pool, options: Blur) -> tuple[Window, Window]:
     _, _, height, width = maps("x", x)
     pooling = pool_window(pool, height, width)

@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .memo import memoize
-
 Taps = tuple[float, ...]
 Pair = tuple[int, int]
 Widths = tuple[int, int, int, int]  # left, right, top, bottom, as in F.pad
@@ -100,7 +98,11 @@ class Window(NamedTuple):
     @property
     def is_identity(self) -> bool:
         keeps_all = all(a.out == a.size and a.pad == 0 and a.stride == 1 for a in self[:2])
-        return keeps_all and self.row_taps == self.col_taps == (1.0,)
+        return keeps_all and self.only_copies
+
+    @property
+    def only_copies(self) -> bool:
+        return self.row_taps == self.col_taps == (1.0,)
 
 
 def subsampling(stride: Pair, mode: str) -> Blur:
@@ -125,7 +127,6 @@ def identity_window(height: int, width: int) -> Window:
     return blur_window(NO_BLUR, height, width)
 
 
-@memoize
 def blur_window(blur: Blur, height: int, width: int) -> Window:
     for taps in (blur.row_taps, blur.col_taps):
         check_tap_count(taps)
@@ -136,7 +137,6 @@ def blur_window(blur: Blur, height: int, width: int) -> Window:
     return Window(rows, cols, MODES.index(check_mode(blur.mode)), blur.row_taps, blur.col_taps)
 
 
-@memoize
 def pool_window(pool: Pool, height: int, width: int) -> Window:
     check_range("kernel_size", pool.kernel_size, 1, MAX_TAPS)
     (top, left), (kernel_rows, kernel_cols) = pool.padding, pool.kernel_size
@@ -151,7 +151,6 @@ def pool_window(pool: Pool, height: int, width: int) -> Window:
     return Window(rows, cols, REPLICATE)
 
 
-@memoize
 def conv_window(conv: Conv, kernel: Pair, height: int, width: int) -> Window:
     check_range("dilation", conv.dilation, 1, MAX_STRIDE)
     rows, cols = _axes("weight", (height, width), kernel, conv.stride, conv.dilation, conv.padding)

@@ -2,9 +2,30 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+from .problems import ConvProblem
+
+
+class Layout(NamedTuple):
+    """A dense tensor without its values."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: torch.dtype | None = None  # None stands for that of the op's input.
+
+    @staticmethod
+    def contiguous(shape: Sequence[int]) -> "Layout":
+        return Layout(tuple(shape), tuple(math.prod(shape[d + 1 :]) for d in range(len(shape))))
+
+    def empty(self, like: Tensor) -> Tensor:
+        return like.new_empty_strided(self.shape, self.strides, dtype=self.dtype)
+
+    def view(self, tensor: Tensor) -> Tensor:
+        return tensor.as_strided(self.shape, self.strides)
 
 
 def is_channels_last(x: Tensor) -> bool:
@@ -25,33 +46,38 @@ def same_order(shape: Sequence[int], first: tuple[int, ...], second: tuple[int, 
     return first == second or all(n == 1 or a == b for n, a, b in zip(shape, first, second))
 
 
-def dense_strides(shape: Sequence[int], channels_last: bool) -> tuple[int, ...]:
-    _, channels, *sides = shape
-    pixel, area = channels if channels_last else 1, math.prod(sides)
-    spatial = [pixel * math.prod(sides[dim + 1 :]) for dim in range(len(sides))]
-    return channels * area, 1 if channels_last else area, *spatial
+def dense_layout(shape: Sequence[int], channels_last: bool) -> Layout:
+    if not channels_last:
+        return Layout.contiguous(shape)
+    batch, channels, *sides = shape
+    _, (sample, *spatial, _), _ = Layout.contiguous((batch, *sides, channels))
+    return Layout(tuple(shape), (sample, 1, *spatial))
 
 
-def memory_format(channels_last: bool) -> torch.memory_format:
-    return torch.channels_last if channels_last else torch.contiguous_format
+def dense_like(x: Tensor) -> Layout:
+    """Without gaps, in the memory order of `x`, which has any rank."""
+    return Layout(tuple(x.shape), torch.empty_like(x).stride())
 
 
-def dense(x: Tensor, channels_last: bool) -> Tensor:
-    """`x` without gaps in the given layout; a copy only if it is not so already."""
-    return x.contiguous(memory_format=torch.channels_last) if channels_last else x.contiguous()
+def phase_layout(batch: int) -> Layout:
+    return Layout((batch, 2), (2, 1), torch.int64)
 
 
-def dense_in_own_layout(x: Tensor) -> Tensor:
-    return dense(x, is_channels_last(x))
+def conv_layouts(problem: ConvProblem) -> tuple[Layout, Layout, Layout]:
+    """Of the input, the weight and the output."""
+    return (
+        dense_layout(problem.input_shape, problem.channels_last),
+        dense_layout(problem.weight_shape, problem.weight_channels_last),
+        dense_layout(problem.output_shape, problem.channels_last),
+    )
 
 
-def empty_maps(like: Tensor, shape: Sequence[int], channels_last: bool) -> Tensor:
-    """Spells out `dense_strides`, which would take longer than the allocation."""
-    _, channels, height, width = shape
-    area = height * width
-    if channels_last:
-        return like.new_empty_strided(shape, (area * channels, 1, width * channels, channels))
-    return like.new_empty_strided(shape, (area * channels, area, width, 1))
+def conformed(result: Tensor, layout: Layout) -> Tensor:
+    """`result` with exactly these strides, and not as a view, which autograd would protect."""
+    if not same_order(layout.shape, result.stride(), layout.strides):
+        return layout.empty(result).copy_(result)
+    is_ready = result.stride() == layout.strides and result._base is None
+    return result if is_ready else layout.view(result).detach()
 
 
 def accumulation_dtype(dtype: torch.dtype) -> torch.dtype:

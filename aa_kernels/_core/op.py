@@ -1,112 +1,263 @@
-"""Registers a primitive as a custom op, and routes each call to a kernel or to plain PyTorch."""
+"""An op: its registration with PyTorch, its autograd, and the one cache of plans.
 
+`blur_pool2d(x)` looks up its options with the shape, strides, dtype and device of `x`. The first
+time, the options are parsed, the call is checked, and a route is chosen and built. The plan that
+results only allocates and launches, and serves every later call.
+"""
+
+import marshal
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from .._backends.kernels import Kernels
-from .._backends.registry import REFERENCE, select
-from .layout import same_order
+from .. import _plain as plain
+from .._backends import explaining, portable, registry, tuning
+from .._backends.registry import AUTO, PORTABLE, REFERENCE, Backend, Declined, Route, Run, request
+from . import torch_compat
+from .layout import Layout, conformed, same_order
 from .schema import Schema
-from .torch_compat import below_autograd, brief_flop_counters, is_observed, needs_plain_ops
+from .torch_compat import is_transformed, is_watched
 
-_library = torch.library.Library("aa_kernels", "DEF")
+MAX_PLANS = 4096
 
+Options = TypeVar("Options", bound=tuple[Any, ...])
+Tensors = tuple[Any, ...]  # Optional ones are None.
 Gradients = tuple[Tensor | None, ...]
 
 
-class Op(ABC):
-    """One custom op. Instances are called with the arguments of `signature` and a backend name."""
+class Call(NamedTuple):
+    """A call that has been checked."""
+
+    problem: Any  # as kernels see it
+    inputs: tuple[Layout | None, ...]  # how routes need each tensor; None takes it as it is
+    outputs: tuple[Layout, ...]
+
+
+class Plan(NamedTuple):
+    run: Run
+    options: Any
+    route: Route
+    needs_our_backward: bool  # Otherwise autograd follows the plain ops.
+
+
+plans: dict[tuple[Any, ...], Plan] = {}
+_library = torch.library.Library("aa_kernels", "DEF")
+
+
+class Op(ABC, Generic[Options]):
+    """One custom op. `signature` lists its tensors, and then the fields of `Options`.
+
+    `define` alone makes it work everywhere. A kernel also needs `check` and `backward`.
+    """
 
     signature: ClassVar[str]
+    options: type[Options]
+    routes: ClassVar[tuple[str, ...]] = ("kernel",)
 
     @abstractmethod
-    def run(self, kernels: Kernels | None, *args: Any, **kwargs: Any) -> Any:
-        """Check the arguments, allocate the outputs and, given `kernels`, fill them."""
+    def define(self, steps: Any, options: Options, *tensors: Any) -> Any:
+        """The result, from the functions of `steps`, which is `_plain` or `portable`."""
 
-    @abstractmethod
-    def plain(self, *args: Any, **kwargs: Any) -> Any:
-        """The same result from differentiable PyTorch ops."""
+    def check(self, options: Options, *tensors: Any) -> Call:
+        shapes = self.define(plain, options, *(t if t is None else t.to("meta") for t in tensors))
+        outputs = (Layout(y.shape, y.stride(), y.dtype) for y in _as_tuple(shapes))
+        return Call(None, (None,) * len(tensors), tuple(outputs))
 
-    def save(self, ctx: Any, output: Any, *args: Any, **kwargs: Any) -> None:
-        """Keep what `backward` needs. `ctx.options` already holds the non-tensor arguments."""
-        ctx.save_for_backward(*args[: self.schema.tensor_count])
+    def default_route(self, backend: Backend, problem: Any) -> tuple[str, str]:
+        """The name of a route, and why."""
+        return "kernel", "the backend has a kernel for it"
 
-    def backward(self, ctx: Any, *grads: Any, **kwargs: Any) -> Gradients:
-        """The gradients of the leading tensors; by default, from differentiating `plain`."""
+    def build(self, backend: Backend, route: str, call: Call) -> Run:
+        """Raises `Declined` if the backend cannot take that route."""
+        return allocating(backend.kernel(self.name, call.problem), *call.outputs)
+
+    def portable_is_exact(self, problem: Any) -> bool:
+        """Whether tuning may take the portable route, which need not round alike everywhere."""
+        return True
+
+    def save(self, ctx: Any, output: Any, *tensors: Any) -> None:
+        ctx.save_for_backward(*tensors)
+
+    def backward(self, ctx: Any, options: Options, *grads: Any) -> Gradients:
+        """The gradients of the leading tensors; by default, from the definition."""
         output, pullback, *_ = torch.func.vjp(
-            lambda *tensors: self.plain(*tensors, *ctx.options[:-1]), *ctx.saved_tensors
+            partial(self.define, plain, options), *ctx.saved_tensors
         )
         return tuple(pullback(grads if isinstance(output, tuple) else grads[0]))
 
     def __init__(self) -> None:
-        self.schema = Schema(self.signature)
-        name = self.schema.name
-        self._differentiable = _autograd_function(self).apply
+        self.schema = Schema(self.signature, self.options)
+        self.name = name = self.schema.name
+        self._apply = _autograd_function(self).apply
         _library.define(self.schema.text, tags=(torch.Tag.pt2_compliant_tag,))
-        self.op = getattr(torch.ops.aa_kernels, name).default
-        _library.impl(name, self._op_autograd, "Autograd")
-        _library.impl(name, self._op_kernel, "CompositeExplicitAutograd")
-        _library.impl(name, self._op_plain, "FuncTorchBatchedDecomposition")
-        torch.library.register_fake(self.op, self._op_fake, lib=_library)
+        self._operator = getattr(torch.ops.aa_kernels, name).default
+        _library.impl(name, self._at_autograd, "Autograd")
+        _library.impl(name, self._at_kernel, "CompositeExplicitAutograd")
+        _library.impl(name, self._at_vmap, "FuncTorchBatchedDecomposition")
+        torch.library.register_fake(self._operator, self._at_fake, lib=_library)
 
-    def __call__(self, *args: Any) -> Any:
-        if is_compiling():
-            if args[-1] == REFERENCE or torch.onnx.is_in_onnx_export():
-                return self._checked_plain(*args)
-            return self.op(*self.schema.flatten(args))
-        tensors = args[: self.schema.tensor_count]
-        kernels = None if needs_plain_ops() else select(args[-1], args[0])
-        if kernels is None:
-            return self._checked_plain(*args)
-        if is_observed(tensors):
-            return self._dispatch(*args)
+    def __call__(
+        self,
+        tensors: Tensors,
+        options: tuple[Any, ...],
+        backend: str | None = None,
+        parse: Callable[..., Options] | None = None,
+    ) -> Any:
+        """With `parse`, the options are a user's, and `parse(tensors, *options)` gives ours."""
+        backend = backend or request.backend
+        if is_compiling() or is_watched(tensors):
+            return self._watched(tensors, options, backend, parse)
         # Nothing is watching, so skip the dispatcher, which costs more than a small kernel.
-        if _needs_grad(tensors):
-            return self._differentiable(kernels, *args)
-        return self.run(kernels, *args[:-1])
+        plan = self._plan(tensors, options, backend, parse)
+        if explaining.listeners:
+            explaining.note(parse or self.name, *plan.route[:3])
+        if plan.needs_our_backward and torch.is_grad_enabled():
+            for tensor in tensors:
+                if tensor is not None and tensor.requires_grad:
+                    return self._apply(plan.run, plan.options, backend, *tensors)
+        return plan.run(*tensors)
 
-    def _dispatch(self, *args: Any) -> Any:
-        brief_flop_counters()
-        return self.op(*self.schema.flatten(args))
+    def _plan(self, tensors: Tensors, options: Any, backend: str, parse: Any = None) -> Plan:
+        x = tensors[0]
+        settings = None if backend == AUTO and x.is_cpu else tuning.settings(backend, x)
+        try:
+            # As a key, a user's 2.0 or True would pass for the int that an earlier call gave.
+            key: Any = parse or self, marshal.dumps(options, 2) if parse else options, settings
+            for t in tensors:
+                key += (None,) if t is None else (t.shape, t.stride(), t.dtype, t.device)
+            plan = plans.get(key)
+        except (ValueError, RuntimeError):  # an option of an unusual type, or a sparse tensor
+            key = plan = None
+        if plan is None:
+            parsed = parse(tensors, *options) if parse else options
+            if parse and not (key and repr(marshal.loads(key[1])) == repr(options)):
+                return self._plan(tensors, parsed, backend)  # marshal keeps an array's bytes only.
+            plan = self._new_plan(tensors, parsed, backend, settings)
+            if len(plans) >= MAX_PLANS:
+                plans.clear()
+            if key and plan.route.reason is not tuning.POSTPONED:
+                plans[key] = plan
+        return plan
 
-    def dispatch_below_autograd(self, *args: Any) -> Any:
-        with below_autograd():
-            return self._dispatch(*args)
+    def _new_plan(self, tensors: Tensors, options: Options, backend: str, settings: Any) -> Plan:
+        call, device = self.check(options, *tensors), tensors[0].device
+        backends, why_not = registry.backends_for(backend, device.type)
+        if any(tensor is not None and tensor.numel() == 0 for tensor in tensors) and backends:
+            empty = Route(backends[0].name, "zeros", "an input is empty", partial(_zeros, call))
+            return Plan(empty.run, options, empty, True)
+        routes = (self.route_on(each, call) for each in backends)
+        if (route := next(filter(None, routes), None)) is None:
+            name, steps = (REFERENCE, plain) if why_not == REFERENCE else (PORTABLE, portable)
+            reason = "it was asked for" if why_not == name else why_not
+            route = Route(name, "pytorch", reason, partial(self.define, steps, options))
+            return Plan(route.run, options, route, False)
+        if settings and settings.tunes:
+            route = tuning.fastest(self, call, tensors, options, route, settings)
+        return Plan(reading(route.run, tensors, call.inputs), options, route, True)
 
-    def _checked_plain(self, *args: Any) -> Any:
-        self.run(None, *args[:-1])
-        return self.plain(*args[:-1])
+    def route_on(self, backend: Backend, call: Call, name: str | None = None) -> Route | None:
+        """The named route, or else the default one; None if the backend declines it."""
+        name, reason = (name, "") if name else self.default_route(backend, call.problem)
+        try:
+            return Route(backend.name, name, reason, self.build(backend, name, call))
+        except Declined:
+            return None
 
-    def _op_autograd(self, *flat: Any) -> Any:
-        args = self.schema.unflatten(flat)
-        if needs_plain_ops():
-            return self._checked_plain(*args)
-        if _needs_grad(args[: self.schema.tensor_count]):
-            return self._differentiable(None, *args)
-        return self.dispatch_below_autograd(*args)
+    def portable_route(self, options: Options, call: Call) -> Route:
+        run = partial(self.define, portable, options)
+        return Route(PORTABLE, "pytorch", "", lambda *tensors: _laid_out(run(*tensors), call))
 
-    def _op_kernel(self, *flat: Any) -> Any:
-        *args, backend = self.schema.unflatten(flat)
-        kernels = select(backend, args[0])
-        outputs = self.run(kernels, *args)
-        if kernels is None:  # Copying gives the strides that the fake kernel promised.
-            results = self.plain(*args)
-            if isinstance(outputs, Tensor):
-                return outputs.copy_(results)
-            for output, result in zip(outputs, results, strict=True):
-                output.copy_(result)
-        return outputs
+    def _watched(self, tensors: Tensors, options: Any, backend: str, parse: Any) -> Any:
+        name = backend.removesuffix(registry.TUNED)
+        options = parse(tensors, *options) if parse else options
+        if is_compiling():
+            if name == REFERENCE or torch.onnx.is_in_onnx_export():
+                return self._spelled_out(plain, tensors, options)
+            if name == PORTABLE:
+                return self._spelled_out(portable, tensors, options)
+        elif is_transformed() or not registry.backends_for(backend, tensors[0].device.type)[0]:
+            is_plain = name == REFERENCE or torch_compat.is_tracing() or tensors[0].is_meta
+            reason = "a transform cannot see into a kernel" if is_transformed() else "no kernels"
+            name = REFERENCE if is_plain else PORTABLE
+            explaining.note(parse or self.name, name, "pytorch", reason)
+            return self._spelled_out(plain if is_plain else portable, tensors, options)
+        return self._dispatch(options, backend, *tensors)
 
-    def _op_plain(self, *flat: Any) -> Any:
-        return self._checked_plain(*self.schema.unflatten(flat))
+    def _spelled_out(self, steps: Any, tensors: Tensors, options: Options) -> Any:
+        self.check(options, *tensors)
+        return self.define(steps, options, *tensors)
 
-    def _op_fake(self, *flat: Any) -> Any:
-        return self.run(None, *self.schema.unflatten(flat)[:-1])
+    def _dispatch(self, options: Options, backend: str, *tensors: Any) -> Any:
+        if not is_compiling():
+            for formulas in torch_compat.flop_registries():
+                formulas.setdefault(self._operator.overloadpacket, self.flops)
+        return self._operator(*self.schema.flatten(tensors, options, backend))
+
+    def flops(self, *arguments: Any, out_val: Any) -> int:
+        """For `FlopCounterMode`. Filters count as nothing, like PyTorch's own pooling."""
+        return 0
+
+    def _at_autograd(self, *flat: Any) -> Any:
+        if is_transformed():
+            return self._at_vmap(*flat)
+        tensors, options, backend = self.schema.unflatten(flat)
+
+        def run(*tensors: Any) -> Any:
+            with torch_compat.below_autograd():
+                return self._dispatch(options, backend, *tensors)
+
+        if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors):
+            return self._apply(run, options, backend, *tensors)
+        return run(*tensors)
+
+    def _at_kernel(self, *flat: Any) -> Any:
+        tensors, options, backend = self.schema.unflatten(flat)
+        plan = self._plan(tensors, options, backend)
+        explaining.note(self.name, *plan.route[:3])
+        if plan.needs_our_backward:
+            return plan.run(*tensors)
+        return _laid_out(plan.run(*tensors), self.check(options, *tensors))
+
+    def _at_vmap(self, *flat: Any) -> Any:
+        tensors, options, _ = self.schema.unflatten(flat)
+        return self._spelled_out(plain if torch_compat.is_tracing() else portable, tensors, options)
+
+    def _at_fake(self, *flat: Any) -> Any:
+        tensors, options, _ = self.schema.unflatten(flat)
+        return allocating(lambda *_: None, *self.check(options, *tensors).outputs)(*tensors)
+
+
+def allocating(launch: Callable[..., None], *outputs: Layout) -> Run:
+    """Allocates the outputs, and hands them to a kernel after its inputs."""
+    (shape, strides, dtype), *others = outputs
+
+    def run(*tensors: Any) -> Tensor:
+        out: Tensor = tensors[0].new_empty_strided(shape, strides)
+        launch(*tensors, out)
+        return out
+
+    def run_several(*tensors: Any) -> Any:
+        results = tuple(output.empty(tensors[0]) for output in outputs)
+        launch(*tensors, *results)
+        return results if others else results[0]
+
+    return run_several if others or dtype else run
+
+
+def reading(run: Run, tensors: Tensors, layouts: tuple[Layout | None, ...]) -> Run:
+    """`run`, after a copy of each tensor that is not laid out as it needs."""
+    wanted = [
+        None if t is None or want is None or same_order(t.shape, t.stride(), want.strides) else want
+        for t, want in zip(tensors, layouts, strict=True)
+    ]
+    if not any(wanted):
+        return run
+    return lambda *given: run(*(w.empty(t).copy_(t) if w else t for t, w in zip(given, wanted)))
 
 
 def adjoint(function: Callable[[Tensor], Tensor], at: Tensor, grad: Tensor) -> Tensor:
@@ -117,7 +268,7 @@ def adjoint(function: Callable[[Tensor], Tensor], at: Tensor, grad: Tensor) -> T
 
 def strided_as(gradient: Tensor, parameter: Tensor) -> Tensor:
     """DDP expects the parameter's strides even where a dimension has size 1, and so no order."""
-    if is_compiling() or needs_plain_ops() or is_observed((gradient, parameter)):
+    if is_compiling() or is_watched((gradient, parameter)):
         return gradient
     own, wanted = gradient.stride(), parameter.stride()
     if own == wanted or not same_order(gradient.shape, own, wanted):
@@ -125,32 +276,32 @@ def strided_as(gradient: Tensor, parameter: Tensor) -> Tensor:
     return gradient.as_strided(gradient.shape, wanted)
 
 
-def _needs_grad(tensors: Sequence[Tensor | None]) -> bool:
-    if torch.is_grad_enabled():
-        for tensor in tensors:
-            if tensor is not None and tensor.requires_grad:
-                return True
-    return False
+def _as_tuple(results: Any) -> tuple[Tensor, ...]:
+    return results if isinstance(results, tuple) else (results,)
 
 
-def _autograd_function(primitive: Op) -> Any:
-    tensor_count, argument_count = primitive.schema.tensor_count, len(primitive.schema.types)
+def _laid_out(results: Any, call: Call) -> Any:
+    """With the strides that the fake kernel promises."""
+    outputs = tuple(map(conformed, _as_tuple(results), call.outputs))
+    return outputs if isinstance(results, tuple) else outputs[0]
 
-    def forward(ctx: Any, kernels: Kernels | None, *args: Any) -> Any:
-        """Without `kernels`, the call goes on through the dispatcher."""
-        inputs = args[:-1]
-        if kernels is None:
-            output = primitive.dispatch_below_autograd(*args)
-        else:
-            output = primitive.run(kernels, *inputs)
-        ctx.options = args[tensor_count:]
-        primitive.save(ctx, output, *inputs)
+
+def _zeros(call: Call, *tensors: Any) -> Any:
+    results = tuple(output.empty(tensors[0]).zero_() for output in call.outputs)
+    return results if results[1:] else results[0]
+
+
+def _autograd_function(op: Op[Any]) -> Any:
+    def forward(ctx: Any, run: Run, options: Any, backend: str, *tensors: Any) -> Any:
+        output = run(*tensors)
+        ctx.options, ctx.backend = options, backend
+        op.save(ctx, output, *tensors)
         return output
 
     def backward(ctx: Any, *grads: Tensor) -> Gradients:
-        ctx.needs = ctx.needs_input_grad[1 : 1 + tensor_count]
-        gradients = primitive.backward(ctx, *grads)
-        return (None, *gradients) + (None,) * (argument_count - len(gradients))
+        ctx.needs = ctx.needs_input_grad[3:]
+        gradients = op.backward(ctx, ctx.options, *grads)
+        return (None, None, None, *gradients) + (None,) * (len(ctx.needs) - len(gradients))
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    return type(type(primitive).__name__, (torch.autograd.Function,), methods)
+    return type(type(op).__name__, (torch.autograd.Function,), methods)

@@ -16,12 +16,13 @@ GROUPS: dict[str, tuple[type[Any], tuple[str, ...]]] = {
 class Schema:
     """Parsed from text such as `blur(Tensor x, Blur blur) -> Tensor`, with tensors first."""
 
-    def __init__(self, signature: str) -> None:
+    def __init__(self, signature: str, options: type[Any]) -> None:
         head, returns = signature.split(" -> ")
         self.name, arguments = head.rstrip(")").split("(")
         typed_names = [argument.split() for argument in f"{arguments}, str backend".split(",")]
-        self.types = [kind for kind, _ in typed_names]
-        self.tensor_count = sum(kind.startswith("Tensor") for kind in self.types)
+        self.tensors = [name for kind, name in typed_names if kind.startswith("Tensor")]
+        self._options = options
+        self._kinds = [kind for kind, _ in typed_names[len(self.tensors) : -1]]
         flat = []
         for kind, name in typed_names:
             if kind in GROUPS:
@@ -31,19 +32,20 @@ class Schema:
                 flat.append(f"{kind} {name}")
         self.text = f"{self.name}({', '.join(flat)}) -> {returns}"
 
-    def flatten(self, args: Sequence[Any]) -> list[Any]:
-        flat: list[Any] = []
-        for kind, value in zip(self.types, args, strict=True):
+    def flatten(self, tensors: Sequence[Any], options: Sequence[Any], backend: str) -> list[Any]:
+        flat = list(tensors)
+        for kind, value in zip(self._kinds, options, strict=True):
             flat.extend(value if kind in GROUPS else (value,))
-        return flat
+        return [*flat, backend]
 
-    def unflatten(self, flat: Sequence[Any]) -> list[Any]:
-        values = (tuple(value) if isinstance(value, list) else value for value in flat)
-        args = []
-        for kind in self.types:
+    def unflatten(self, flat: Sequence[Any]) -> tuple[tuple[Any, ...], Any, str]:
+        """The tensors, the options and the backend."""
+        values: Any = (tuple(value) if isinstance(value, list) else value for value in flat)
+        tensors, options = tuple(next(values) for _ in self.tensors), []
+        for kind in self._kinds:
             if kind in GROUPS:
                 group, kinds = GROUPS[kind]
-                args.append(group(*[next(values) for _ in kinds]))
+                options.append(group(*[next(values) for _ in kinds]))
             else:
-                args.append(next(values))
-        return args
+                options.append(next(values))
+        return tensors, self._options(*options), next(values)

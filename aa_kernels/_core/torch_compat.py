@@ -1,50 +1,85 @@
-"""What PyTorch is doing around a call. Every private PyTorch name that we rely on is here."""
+"""What PyTorch is doing around a call. Every private name of its runtime that we use is here.
 
+If a release lacks one, no call can tell that a kernel is safe, so all take the portable route.
+"""
+
+import contextlib
+import functools
+import importlib
+import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import (
-    _are_functorch_transforms_active,
-    _AutoDispatchBelowAutograd,
-    _has_storage,
-    _is_torch_function_mode_enabled,
-    _is_tracing,
-    _len_torch_dispatch_stack,
-)
-from torch.autograd import forward_ad, profiler
-from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
-from .._ops import flops
+missing: list[str] = []
 
-below_autograd = _AutoDispatchBelowAutograd
+
+def _private(module: str, name: str, fallback: Any) -> Any:
+    try:
+        return getattr(importlib.import_module(module), name)
+    except (ImportError, AttributeError):
+        missing.append(f"{module}.{name}")
+        return fallback
+
+
+_in_functorch = _private("torch._C", "_are_functorch_transforms_active", bool)
+_has_storage = _private("torch._C", "_has_storage", None)
+_in_function_mode = _private("torch._C", "_is_torch_function_mode_enabled", bool)
+_dispatch_modes = _private("torch._C", "_len_torch_dispatch_stack", bool)
+_mode_stack = _private("torch.utils._python_dispatch", "_get_current_dispatch_mode_stack", list)
+is_tracing = _private("torch._C", "_is_tracing", vars(torch.jit)["is_tracing"])
+may_autocast = _private("torch._C", "_is_any_autocast_enabled", lambda: True)
+below_autograd = _private("torch._C", "_AutoDispatchBelowAutograd", contextlib.nullcontext)
+outside_functorch = _private("torch._C", "_DisableFuncTorch", contextlib.nullcontext)
+# These two change, so they are read in each call.
+_forward_ad, _profiler = torch.autograd.forward_ad, torch.autograd.profiler
+_private("torch.autograd.forward_ad", "_current_level", None)
+_private("torch.autograd.profiler", "_is_profiler_enabled", None)
 
 _ORDINARY = (Tensor, torch.nn.Parameter)
 
 
-def needs_plain_ops() -> bool:
+def is_transformed() -> bool:
     """Whether `torch.func`, forward mode or `jit.trace` is at work: none can see into a kernel."""
-    return _are_functorch_transforms_active() or forward_ad._current_level >= 0 or _is_tracing()
+    if missing:
+        _warn_once()
+        return True
+    return bool(_in_functorch() or _forward_ad._current_level >= 0 or is_tracing())
 
 
-def is_observed(tensors: Sequence[Tensor | None]) -> bool:
-    """Whether a mode, a tensor subclass or the profiler expects to see the call dispatched."""
+def is_watched(tensors: Sequence[object]) -> bool:
+    """Whether a transform, a mode, a tensor subclass or the profiler expects to see the call."""
+    if is_transformed() or _dispatch_modes() or _in_function_mode():
+        return True
     for tensor in tensors:
         if tensor is not None and not (type(tensor) in _ORDINARY and _has_storage(tensor)):
             return True
-    return (
-        _len_torch_dispatch_stack() > 0
-        or _is_torch_function_mode_enabled()
-        or profiler._is_profiler_enabled
+    return _profiler._is_profiler_enabled
+
+
+def may_keep_constants() -> bool:
+    """Whether a tensor that is made now, outside `torch.func`, can serve later calls."""
+    return not (missing or torch.compiler.is_compiling() or _dispatch_modes() or is_tracing())
+
+
+def flop_registries() -> list[dict[Any, Any]]:
+    """Those of any active `FlopCounterMode`. Registering up front would import Triton."""
+    counters = (getattr(mode, "counter", None) for mode in _mode_stack())
+    return [counter.flop_registry for counter in counters if hasattr(counter, "flop_registry")]  # type: ignore[union-attr]
+
+
+def unwrapped(operator: Any) -> Any:
+    """An operator without its Python wrapper."""
+    return getattr(operator, "_op", operator)
+
+
+@functools.cache
+def _warn_once() -> None:
+    warnings.warn(
+        f"aa_kernels is running plain PyTorch, because torch {torch.__version__} lacks "
+        f"{', '.join(missing)}. A newer aa_kernels may restore its speed",
+        RuntimeWarning,
+        stacklevel=2,
     )
-
-
-def brief_flop_counters() -> None:
-    """Hands our formulas to any active `FlopCounterMode`.
-
-    Registering them up front would mean importing its module, which imports Triton.
-    """
-    for mode in _get_current_dispatch_mode_stack():
-        registry = getattr(getattr(mode, "counter", None), "flop_registry", None)
-        if registry is not None:
-            registry.update(flops.formulas() | registry)

@@ -1,13 +1,20 @@
-"""The primitives, registered under `torch.ops.aa_kernels`. Their last argument names a backend."""
+"""The ops, registered under `torch.ops.aa_kernels`. They are closed under differentiation."""
 
-from .blur import blur, blur_transpose
-from .blur_axes import blur_axes
-from .conv.op import blur_conv
-from .max_blur import max_blur
-from .polyphase import choose_phase, polyphase_pool
-from .power import signed_pow
+from .blur import BlurOptions, TransposeOptions, blur, blur_transpose
+from .blur_axes import AxesOptions, blur_axes
+from .conv.op import ConvOptions, blur_conv
+from .max_blur import MaxBlurOptions, max_blur
+from .polyphase import ChoiceOptions, choose_phase, polyphase_pool
+from .power import PowerOptions, signed_pow
 
 __all__ = [
+    "AxesOptions",
+    "BlurOptions",
+    "ChoiceOptions",
+    "ConvOptions",
+    "MaxBlurOptions",
+    "PowerOptions",
+    "TransposeOptions",
     "blur",
     "blur_axes",
     "blur_conv",

@@ -1,94 +1,92 @@
 """The strided separable filter and its transpose, which are each other's gradient."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from .. import _plain as plain
-from .._backends.kernels import Kernels
 from .._core import checks as check
 from .._core.geometry import Blur, Pair, blur_window
-from .._core.layout import dense, empty_maps, is_channels_last
-from .._core.op import Gradients, Op, adjoint
+from .._core.layout import dense_layout, is_channels_last, phase_layout
+from .._core.op import Call, Gradients, Op, adjoint
+from .._core.problems import PoolProblem
 
 
-class BlurPool(Op):
+class BlurOptions(NamedTuple):
+    blur: Blur
+
+
+class TransposeOptions(NamedTuple):
+    size: Pair  # of the blur's input, as is the layout
+    channels_last: bool
+    blur: Blur
+
+
+class BlurPool(Op[BlurOptions]):
+    """Each output is the sum of its window's samples times the row and column taps."""
+
     signature = "blur(Tensor x, Tensor? phase, Blur blur) -> Tensor"
+    options = BlurOptions
 
-    def run(self, kernels: Kernels | None, x: Tensor, phase: Tensor | None, blur: Blur) -> Tensor:
-        window = check.blur(x, phase, blur)
-        batch, channels, _, _ = x.shape
-        channels_last = is_channels_last(x)
-        out = empty_maps(x, (batch, channels, window.rows.out, window.cols.out), channels_last)
-        if kernels and batch and channels:
-            kernels.blur(dense(x, channels_last), contiguous(phase), out, channels_last, window)
-        return out
+    def define(self, steps: Any, options: BlurOptions, x: Tensor, phase: Tensor | None) -> Any:
+        return steps.blur(x, options.blur, phase)
 
-    def plain(self, x: Tensor, phase: Tensor | None, blur: Blur) -> Tensor:
-        return plain.blur(x, blur, phase)
+    def check(self, options: BlurOptions, x: Tensor, phase: Tensor | None) -> Call:
+        window, last = check.blur(x, phase, options.blur), is_channels_last(x)
+        problem = PoolProblem(x.shape[0], x.shape[1], x.dtype, last, phase is not None, window)
+        inputs = dense_layout(x.shape, last), phase_layout(problem.batch)
+        return Call(problem, inputs, (dense_layout(problem.output_shape, last),))
 
-    def save(self, ctx: Any, output: Tensor, x: Tensor, phase: Tensor | None, blur: Blur) -> None:
+    def portable_is_exact(self, problem: PoolProblem) -> bool:
+        return not problem.has_phase or problem.window.only_copies
+
+    def save(self, ctx: Any, output: Tensor, x: Tensor, phase: Tensor | None) -> None:
         ctx.save_for_backward(phase)
-        ctx.geometry = geometry_of(x)
+        ctx.transpose = transpose_of(x, ctx.options.blur)
 
-    def backward(self, ctx: Any, grad: Tensor) -> Gradients:
-        return (blur_transpose(grad, *ctx.saved_tensors, *ctx.geometry, *ctx.options),)
+    def backward(self, ctx: Any, options: BlurOptions, grad: Tensor) -> Gradients:
+        return (blur_transpose((grad, *ctx.saved_tensors), ctx.transpose, ctx.backend),)
 
 
-class BlurTranspose(Op):
+class BlurTranspose(Op[TransposeOptions]):
     signature = (
         "blur_transpose(Tensor grad, Tensor? phase, SymInt[] size, bool channels_last, Blur blur)"
         " -> Tensor"
     )
+    options = TransposeOptions
 
-    def run(
-        self,
-        kernels: Kernels | None,
-        grad: Tensor,
-        phase: Tensor | None,
-        size: Pair,
-        channels_last: bool,
-        blur: Blur,
+    def define(
+        self, steps: Any, options: TransposeOptions, grad: Tensor, phase: Tensor | None
     ) -> Tensor:
+        size, channels_last, blur = options
+        only_copies = blur.row_taps == blur.col_taps == (1.0,) and not any(blur.padding)
+        if only_copies and blur.mode == "zeros" and phase is not None:
+            x = steps.unpool(grad, phase, blur.stride, size)  # A forward op too, so it must export.
+        else:
+            zeros = plain.with_layout(grad.new_zeros((*grad.shape[:2], *size)), channels_last)
+            x = adjoint(lambda x: steps.blur(x, blur, phase), zeros, grad)
+        return plain.with_layout(x, channels_last)
+
+    def check(self, options: TransposeOptions, grad: Tensor, phase: Tensor | None) -> Call:
         batch, channels, _, _ = check.maps("grad", grad)
         check.phase(phase, grad)
-        height, width = size
+        (height, width), last, blur = options
         window = blur_window(blur, height, width)
-        check.matches("grad", grad, grad, (batch, channels, *window.output_size))
-        out = empty_maps(grad, (batch, channels, height, width), channels_last)
-        if kernels and batch and channels:
-            grad = dense(grad, channels_last)
-            kernels.blur_transpose(grad, contiguous(phase), out, channels_last, window)
-        return out
+        problem = PoolProblem(batch, channels, grad.dtype, last, phase is not None, window)
+        check.matches("grad", grad, grad, problem.output_shape)
+        inputs = dense_layout(grad.shape, last), phase_layout(batch)
+        return Call(problem, inputs, (dense_layout(problem.input_shape, last),))
 
-    def plain(
-        self, grad: Tensor, phase: Tensor | None, size: Pair, channels_last: bool, blur: Blur
-    ) -> Tensor:
-        if blur.row_taps == blur.col_taps == (1.0,) and blur.mode == "zeros" and phase is not None:
-            if not any(blur.padding):  # Unpooling is a forward op too, so it must export.
-                return plain.with_layout(
-                    plain.unpool(grad, phase, blur.stride, size), channels_last
-                )
-        zeros = grad.new_zeros((*grad.shape[:2], *size))
-        gradient = adjoint(lambda x: plain.blur(x, blur, phase), zeros, grad)
-        return plain.with_layout(gradient, channels_last)
-
-    def save(self, ctx: Any, output: Tensor, grad: Tensor, phase: Tensor | None, *_: Any) -> None:
+    def save(self, ctx: Any, output: Tensor, grad: Tensor, phase: Tensor | None) -> None:
         ctx.save_for_backward(phase)
 
-    def backward(self, ctx: Any, grad: Tensor) -> Gradients:
-        _, channels_last, options, backend = ctx.options
-        return (blur(plain.with_layout(grad, channels_last), *ctx.saved_tensors, options, backend),)
+    def backward(self, ctx: Any, options: TransposeOptions, grad: Tensor) -> Gradients:
+        x = plain.with_layout(grad, options.channels_last)
+        return (blur((x, *ctx.saved_tensors), BlurOptions(options.blur), ctx.backend),)
 
 
-def geometry_of(x: Tensor) -> tuple[Pair, bool]:
-    """What a transpose must know of the input whose gradient it computes: size and layout."""
-    _, _, height, width = x.shape
-    return (height, width), is_channels_last(x)
-
-
-def contiguous(tensor: Tensor | None) -> Tensor | None:
-    return None if tensor is None else tensor.contiguous()
+def transpose_of(x: Tensor, blur: Blur) -> TransposeOptions:
+    return TransposeOptions((x.shape[2], x.shape[3]), is_channels_last(x), blur)
 
 
 blur = BlurPool()

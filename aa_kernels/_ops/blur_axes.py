@@ -1,123 +1,130 @@
 """The blur of signals and volumes, and its transpose. Both run the 2-D kernels on views, inside
-one op each, so that autograd records no views."""
+one op each, so that autograd records no views.
+
+A contiguous volume [N, C, D, H, W] is blurred as slices [N * C, D, H, W], and then down the rows of
+[N, C, D, H' * W'].
+"""
 
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from .. import _plain as plain
-from .._backends.kernels import Kernels
+from .._backends.registry import Backend, Run
 from .._core import checks as check
-from .._core.geometry import NO_BLUR, Axes, Blur, Window, blur_window
-from .._core.layout import dense_strides, is_channels_last, same_order
-from .._core.memo import memoize
-from .._core.op import Gradients, Op, adjoint
+from .._core.geometry import NO_BLUR, Axes, Blur, blur_window
+from .._core.layout import dense_layout, is_channels_last
+from .._core.op import Call, Gradients, Op, adjoint
+from .._core.problems import PoolProblem
 
 NARROW = 32  # Shorter rows cost more per value.
 
-Layout = tuple[tuple[int, ...], tuple[int, ...]]  # shape and strides
+
+class AxesOptions(NamedTuple):
+    axes: Axes
 
 
-class _Pass(NamedTuple):
-    source: Layout
-    target: Layout
+class AxesTransposeOptions(NamedTuple):
+    size: tuple[int, ...]  # of the blur's input, as is the layout
     channels_last: bool
-    window: Window
+    axes: Axes
 
 
-class _Plan(NamedTuple):
-    source: Layout
-    target: Layout
-    passes: tuple[_Pass, ...]
-
-
-class BlurAxes(Op):
+class BlurAxes(Op[AxesOptions]):
     signature = "blur_axes(Tensor x, Axes axes) -> Tensor"
+    options = AxesOptions
 
-    def run(self, kernels: Kernels | None, x: Tensor, axes: Axes) -> Tensor:
+    def define(self, steps: Any, options: AxesOptions, x: Tensor) -> Tensor:
+        return plain.like(steps.blur_axes(x, options.axes), x)
+
+    def check(self, options: AxesOptions, x: Tensor) -> Call:
         check.floating("x", x)
-        return _carry_out(kernels, x, _plan(x.shape, is_channels_last(x), axes, False), False)
+        return _forward_call(x.shape, x.dtype, is_channels_last(x), options.axes)
 
-    def plain(self, x: Tensor, axes: Axes) -> Tensor:
-        return plain.like(plain.blur_axes(x, axes), x)
+    def build(self, backend: Backend, route: str, call: Call) -> Run:
+        return _in_passes(backend, "blur", call)
 
-    def save(self, ctx: Any, output: Tensor, x: Tensor, axes: Axes) -> None:
-        ctx.geometry = tuple(x.shape[2:]), is_channels_last(x)
+    def save(self, ctx: Any, output: Tensor, x: Tensor) -> None:
+        size = tuple(x.shape[2:])
+        ctx.transpose = AxesTransposeOptions(size, is_channels_last(x), ctx.options.axes)
 
-    def backward(self, ctx: Any, grad: Tensor) -> Gradients:
-        return (blur_axes_transpose(grad, *ctx.geometry, *ctx.options),)
+    def backward(self, ctx: Any, options: AxesOptions, grad: Tensor) -> Gradients:
+        return (blur_axes_transpose((grad,), ctx.transpose, ctx.backend),)
 
 
-class BlurAxesTranspose(Op):
+class BlurAxesTranspose(Op[AxesTransposeOptions]):
     signature = (
         "blur_axes_transpose(Tensor grad, SymInt[] size, bool channels_last, Axes axes) -> Tensor"
     )
+    options = AxesTransposeOptions
 
-    def run(
-        self,
-        kernels: Kernels | None,
-        grad: Tensor,
-        size: tuple[int, ...],
-        channels_last: bool,
-        axes: Axes,
-    ) -> Tensor:
+    def define(self, steps: Any, options: AxesTransposeOptions, grad: Tensor) -> Tensor:
+        zeros = grad.new_zeros((*grad.shape[:2], *options.size))
+        gradient = adjoint(lambda x: steps.blur_axes(x, options.axes), zeros, grad)
+        return plain.with_layout(gradient, options.channels_last)
+
+    def check(self, options: AxesTransposeOptions, grad: Tensor) -> Call:
         check.floating("grad", grad)
-        plan = _plan((*grad.shape[:2], *size), channels_last, axes, True)
-        check.matches("grad", grad, grad, plan.source[0])
-        return _carry_out(kernels, grad, plan, True)
+        shape = (*grad.shape[:2], *options.size)
+        passes, (x,), (y,) = _forward_call(shape, grad.dtype, options.channels_last, options.axes)
+        check.matches("grad", grad, grad, y.shape)
+        assert x
+        return Call(passes[::-1], (y,), (x,))
 
-    def plain(self, grad: Tensor, size: tuple[int, ...], channels_last: bool, axes: Axes) -> Tensor:
-        zeros = grad.new_zeros((*grad.shape[:2], *size))
-        gradient = adjoint(lambda x: plain.blur_axes(x, axes), zeros, grad)
-        return plain.with_layout(gradient, channels_last)
+    def build(self, backend: Backend, route: str, call: Call) -> Run:
+        return _in_passes(backend, "blur_transpose", call)
 
-    def save(self, ctx: Any, output: Tensor, *_: Any) -> None:
+    def save(self, ctx: Any, output: Tensor, grad: Tensor) -> None:
         pass
 
-    def backward(self, ctx: Any, grad: Tensor) -> Gradients:
-        _, channels_last, axes, backend = ctx.options
-        return (blur_axes(plain.with_layout(grad, channels_last), axes, backend),)
+    def backward(self, ctx: Any, options: AxesTransposeOptions, grad: Tensor) -> Gradients:
+        x = plain.with_layout(grad, options.channels_last)
+        return (blur_axes((x,), AxesOptions(options.axes), ctx.backend),)
 
 
-def _carry_out(kernels: Kernels | None, x: Tensor, plan: _Plan, transpose: bool) -> Tensor:
-    out = x.new_empty_strided(*plan.target)
-    if not (kernels and x.numel()):
+def _in_passes(backend: Backend, kernel: str, call: Call) -> Run:
+    passes = []
+    for problem in call.problem:
+        shapes = problem.input_shape, problem.output_shape
+        source, target = (dense_layout(shape, problem.channels_last) for shape in shapes)
+        ends = (source, target) if kernel == "blur" else (target, source)
+        passes.append((backend.kernel(kernel, problem), *ends))
+
+    def run(x: Tensor) -> Tensor:
+        out = call.outputs[0].empty(x)
+        for step in passes:
+            launch, source, target = step
+            y = target.view(out) if step is passes[-1] else target.empty(x)
+            launch(source.view(x), None, y)
+            x = y
         return out
-    shape, strides = plan.source
-    if not same_order(shape, x.stride(), strides):
-        x = x.new_empty_strided(shape, strides).copy_(x)
-    kernel = kernels.blur_transpose if transpose else kernels.blur
-    for step in plan.passes:
-        is_last = step is plan.passes[-1]
-        y = out.as_strided(*step.target) if is_last else x.new_empty_strided(*step.target)
-        kernel(x.as_strided(*step.source), None, y, step.channels_last, step.window)
-        x = y
-    return out
+
+    return run
 
 
-@memoize
-def _plan(shape: Sequence[int], channels_last: bool, axes: Axes, transpose: bool) -> _Plan:
+def _forward_call(shape: Sequence[int], dtype: torch.dtype, last: bool, axes: Axes) -> Call:
     blurs = axes.column_blurs()
     if len(blurs) not in (1, 3) or len(shape) != len(blurs) + 2:
         raise ValueError(f"x must have 1 or 3 spatial axes to suit {axes}, got {tuple(shape)}")
     batch, channels, *size = shape
     sides = [blur_window(blur, 1, side).cols.out for blur, side in zip(blurs, size)]
-    if len(blurs) == 1:
-        passes = [_pass((batch, channels, 1, *size), channels_last, blurs[0])]
-    else:
-        passes = _volume_passes(shape, sides, channels_last, *blurs)
-    source, target = (_layout((batch, channels, *s), channels_last) for s in (size, sides))
-    if not transpose:
-        return _Plan(source, target, tuple(passes))
-    swapped = (step._replace(source=step.target, target=step.source) for step in reversed(passes))
-    return _Plan(target, source, tuple(swapped))
+    views = [((batch, channels, 1, *size), blurs[0])]
+    if len(blurs) == 3:
+        views = _volume_views(shape, sides, last, *blurs)
+    passes = [
+        PoolProblem(n, c, dtype, last, False, blur_window(b, *hw)) for (n, c, *hw), b in views
+    ]
+    passes = [problem for problem in passes if not problem.window.is_identity] or passes[:1]
+    output = dense_layout((batch, channels, *sides), last)
+    return Call(tuple(passes), (dense_layout(shape, last),), (output,))
 
 
-def _volume_passes(
+def _volume_views(
     shape: Sequence[int], sides: list[int], channels_last: bool, depth: Blur, rows: Blur, cols: Blur
-) -> list[_Pass]:
+) -> list[Any]:
     batch, channels, *size = shape
     # The slices shrink the most, but the depth goes first if that spares slow or unused slices.
     depth_first = len(depth.col_taps) < depth.stride[1] or (
@@ -128,20 +135,9 @@ def _volume_passes(
     )
     # The slices join the dimension next to them in memory.
     planes = (batch * slices, channels) if channels_last else (batch * channels, slices)
-    within = _pass((*planes, *size[1:]), channels_last, _as_rows(rows, cols))
-    across = _pass((batch, channels, size[0], area), channels_last, _as_rows(depth, NO_BLUR))
-    passes = [across, within] if depth_first else [within, across]
-    return [step for step in passes if not step.window.is_identity] or [within]
-
-
-def _pass(shape: tuple[int, ...], channels_last: bool, blur: Blur) -> _Pass:
-    window = blur_window(blur, *shape[2:])
-    target = _layout((*shape[:2], *window.output_size), channels_last)
-    return _Pass(_layout(shape, channels_last), target, channels_last, window)
-
-
-def _layout(shape: tuple[int, ...], channels_last: bool) -> Layout:
-    return shape, dense_strides(shape, channels_last)
+    within = (*planes, *size[1:]), _as_rows(rows, cols)
+    across = (batch, channels, size[0], area), _as_rows(depth, NO_BLUR)
+    return [across, within] if depth_first else [within, across]
 
 
 def _as_rows(rows: Blur, cols: Blur) -> Blur:

@@ -1,52 +1,54 @@
 """A max filter followed by a blur. The backward pass finds the maxima again in the input."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from .. import _plain as plain
-from .._backends.kernels import Kernels
 from .._core import checks as check
 from .._core.geometry import Blur, Pool
-from .._core.layout import dense, empty_maps, is_channels_last
-from .._core.op import Gradients, Op, adjoint
+from .._core.layout import dense_layout, is_channels_last
+from .._core.op import Call, Gradients, Op, adjoint
+from .._core.problems import PoolProblem
 
 
-class MaxBlur(Op):
+class MaxBlurOptions(NamedTuple):
+    pool: Pool
+    blur: Blur
+
+
+class MaxBlur(Op[MaxBlurOptions]):
+    """The blur of the maxima over `pool`, where NaN wins."""
+
     signature = "max_blur(Tensor x, Pool pool, Blur blur) -> Tensor"
+    options = MaxBlurOptions
 
-    def run(self, kernels: Kernels | None, x: Tensor, pool: Pool, blur: Blur) -> Tensor:
-        pooling, window = check.max_blur(x, pool, blur)
-        channels_last = is_channels_last(x)
-        out = empty_maps(x, (*x.shape[:2], *window.output_size), channels_last)
-        if kernels and x.numel():
-            kernels.max_blur(dense(x, channels_last), out, channels_last, pooling, window)
-        return out
+    def define(self, steps: Any, options: MaxBlurOptions, x: Tensor) -> Any:
+        return steps.max_blur(x, *options)
 
-    def plain(self, x: Tensor, pool: Pool, blur: Blur) -> Tensor:
-        return plain.max_blur(x, pool, blur)
+    def check(self, options: MaxBlurOptions, x: Tensor) -> Call:
+        (pool, window), last = check.max_blur(x, *options), is_channels_last(x)
+        problem = PoolProblem(x.shape[0], x.shape[1], x.dtype, last, False, window, pool)
+        output = dense_layout(problem.output_shape, last)
+        return Call(problem, (dense_layout(x.shape, last),), (output,))
 
-    def backward(self, ctx: Any, grad: Tensor) -> Gradients:
-        return (max_blur_backward(grad, *ctx.saved_tensors, *ctx.options),)
+    def backward(self, ctx: Any, options: MaxBlurOptions, grad: Tensor) -> Gradients:
+        return (max_blur_backward((grad, *ctx.saved_tensors), options, ctx.backend),)
 
 
-class MaxBlurBackward(Op):
+class MaxBlurBackward(Op[MaxBlurOptions]):
+    """Each maximum's gradient goes to its window's last NaN, or else its first maximum."""
+
     signature = "max_blur_backward(Tensor grad, Tensor x, Pool pool, Blur blur) -> Tensor"
+    options = MaxBlurOptions
 
-    def run(
-        self, kernels: Kernels | None, grad: Tensor, x: Tensor, pool: Pool, blur: Blur
-    ) -> Tensor:
-        pooling, window = check.max_blur(x, pool, blur)
-        check.matches("grad", grad, x, (*x.shape[:2], *window.output_size))
-        channels_last = is_channels_last(x)
-        out = empty_maps(x, x.shape, channels_last)
-        if kernels and x.numel():
-            grad, x = dense(grad, channels_last), dense(x, channels_last)
-            kernels.max_blur_backward(grad, x, out, channels_last, pooling, window)
-        return out
+    def define(self, steps: Any, options: MaxBlurOptions, grad: Tensor, x: Tensor) -> Tensor:
+        return adjoint(lambda maps: steps.max_blur(maps, *options), x, grad)
 
-    def plain(self, grad: Tensor, x: Tensor, pool: Pool, blur: Blur) -> Tensor:
-        return adjoint(lambda maps: plain.max_blur(maps, pool, blur), x, grad)
+    def check(self, options: MaxBlurOptions, grad: Tensor, x: Tensor) -> Call:
+        problem, (maps,), (pooled,) = max_blur.check(options, x)
+        check.matches("grad", grad, x, pooled.shape)
+        assert maps
+        return Call(problem, (pooled, maps), (maps,))
 
 
 max_blur = MaxBlur()

@@ -1,71 +1,84 @@
 """The choice of the polyphase component with the largest norm."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
-from .. import _plain as plain
-from .._backends.kernels import Kernels
+from .._backends.registry import Backend, Run
 from .._core import checks as check
 from .._core.arguments import norm_order
-from .._core.geometry import Blur, Window
-from .._core.layout import dense, empty_maps, is_channels_last
-from .._core.op import Gradients, Op
-from .blur import blur_transpose, geometry_of
+from .._core.geometry import Blur
+from .._core.layout import phase_layout
+from .._core.op import Call, Gradients, Op, allocating
+from .._core.problems import PoolProblem
+from .blur import BlurOptions, blur, blur_transpose, transpose_of
 
 
-class ChoosePhase(Op):
+class ChoiceOptions(NamedTuple):
+    p: float
+    blur: Blur
+
+
+class ChoosePhase(Op[ChoiceOptions]):
+    """The phase at which each sample's unrounded blur has the largest `p`-norm."""
+
     signature = "choose_phase(Tensor x, float p, Blur blur) -> Tensor"
+    options = ChoiceOptions
 
-    def run(self, kernels: Kernels | None, x: Tensor, p: float, blur: Blur) -> Tensor:
-        window, phase = _prepare(x, p, blur)
-        if kernels and x.numel():
-            channels_last = is_channels_last(x)
-            kernels.choose_phase(dense(x, channels_last), phase, channels_last, window, p)
-        return phase
+    def define(self, steps: Any, options: ChoiceOptions, x: Tensor) -> Any:
+        return steps.choose_phase(x, *options)
 
-    def plain(self, x: Tensor, p: float, blur: Blur) -> Tensor:
-        return plain.choose_phase(x, p, blur)
+    def check(self, options: ChoiceOptions, x: Tensor) -> Call:
+        problem, inputs, (_, phase) = polyphase_pool.check(options, x)
+        return Call(problem, inputs, (phase,))
+
+    def portable_is_exact(self, problem: PoolProblem) -> bool:
+        return False
 
 
-class PolyphasePool(Op):
-    """The choice and the gather together, so that a backend can reuse what it has just read."""
+class PolyphasePool(Op[ChoiceOptions]):
+    """The choice and the gather together, so that a kernel can reuse what it has just read."""
 
     signature = "polyphase_pool(Tensor x, float p, Blur blur) -> (Tensor, Tensor)"
+    options = ChoiceOptions
+    routes = ("kernel", "staged")
 
-    def run(
-        self, kernels: Kernels | None, x: Tensor, p: float, blur: Blur
-    ) -> tuple[Tensor, Tensor]:
-        window, phase = _prepare(x, p, blur)
-        channels_last = is_channels_last(x)
-        out = empty_maps(x, (*x.shape[:2], *window.output_size), channels_last)
-        if kernels and x.numel():
-            kernels.polyphase_pool(dense(x, channels_last), phase, out, channels_last, window, p)
-        return out, phase
+    def define(self, steps: Any, options: ChoiceOptions, x: Tensor) -> tuple[Tensor, Tensor]:
+        phase = steps.choose_phase(x, *options)
+        return steps.blur(x, options.blur, phase), phase
 
-    def plain(self, x: Tensor, p: float, blur: Blur) -> tuple[Tensor, Tensor]:
-        phase = plain.choose_phase(x, p, blur)
-        return plain.blur(x, blur, phase), phase
+    def check(self, options: ChoiceOptions, x: Tensor) -> Call:
+        problem, (maps, _), (pooled,) = blur.check(BlurOptions(options.blur), x, None)
+        check.keeps_size(options.blur)
+        problem = problem._replace(has_phase=True, p=norm_order(options.p))
+        return Call(problem, (maps,), (pooled, phase_layout(problem.batch)))
 
-    def save(self, ctx: Any, output: tuple[Tensor, Tensor], x: Tensor, *_: Any) -> None:
+    def default_route(self, backend: Backend, problem: PoolProblem) -> tuple[str, str]:
+        if backend.takes(self.name, problem):
+            return super().default_route(backend, problem)
+        return "staged", "the backend chooses and gathers in two kernels"
+
+    def build(self, backend: Backend, route: str, call: Call) -> Run:
+        if route == "kernel":
+            return super().build(backend, route, call)
+        choose = backend.kernel("choose_phase", call.problem)
+        gather = backend.kernel("blur", call.problem._replace(p=None))
+
+        def launch(x: Tensor, out: Tensor, phase: Tensor) -> None:
+            choose(x, phase)
+            gather(x, phase, out)
+
+        return allocating(launch, *call.outputs)
+
+    def portable_is_exact(self, problem: PoolProblem) -> bool:
+        return False
+
+    def save(self, ctx: Any, output: tuple[Tensor, Tensor], x: Tensor) -> None:
         ctx.save_for_backward(output[1])
-        ctx.geometry = geometry_of(x)
+        ctx.transpose = transpose_of(x, ctx.options.blur)
 
-    def backward(self, ctx: Any, grad: Tensor, _: Tensor) -> Gradients:
-        return (blur_transpose(grad, *ctx.saved_tensors, *ctx.geometry, *ctx.options[1:]),)
-
-
-def _prepare(x: Tensor, p: float, blur: Blur) -> tuple[Window, Tensor]:
-    norm_order(p)
-    window = check.blur(x, None, blur)
-    left, right, top, bottom = blur.padding
-    if (top + bottom + 1, left + right + 1) != (window.rows.width, window.cols.width):
-        raise ValueError(f"padding must keep the size of the map, got {blur.padding}")
-    batch, channels, _, _ = x.shape
-    # Without channels no kernel runs, and all components tie.
-    allocate = x.new_zeros if channels == 0 else x.new_empty
-    return window, allocate((batch, 2), dtype=torch.int64)
+    def backward(self, ctx: Any, options: ChoiceOptions, grad: Tensor, _: Tensor) -> Gradients:
+        return (blur_transpose((grad, *ctx.saved_tensors), ctx.transpose, ctx.backend),)
 
 
 choose_phase = ChoosePhase()

@@ -1,127 +1,131 @@
-"""The signed power. Kernels see any broadcast as [outer, exponents, inner] in memory order."""
+"""The signed power. Kernels see any broadcast as [outer, exponents, inner] in memory order.
+
+With exponents [C, 1, 1], contiguous maps are [N, C, H * W], and channels_last ones are
+[N * H * W, C, 1]. Exponents [C, 1, W] leave a gap, so they are first expanded to a table [C, H, W].
+"""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .. import _plain as plain
-from .._backends.kernels import Kernels
+from .._backends.registry import Backend, Launch, Run
 from .._core import checks as check
-from .._core.layout import accumulation_dtype, same_order
-from .._core.memo import memoize
-from .._core.op import Gradients, Op, strided_as
+from .._core.layout import Layout, accumulation_dtype, dense_like, same_order
+from .._core.op import Call, Gradients, Op, allocating, strided_as
+from .._core.problems import PowerProblem
 
 
-class SignedPow(Op):
+class PowerOptions(NamedTuple):
+    residual: bool
+
+
+class Broadcast(NamedTuple):
+    """An exponent of some shape over a dense tensor."""
+
+    base: Layout
+    dtype: torch.dtype
+    exponent_shape: tuple[int, ...]
+    residual: bool
+
+    def table(self) -> tuple[Layout, PowerProblem]:
+        """One exponent for each position from the first to the last dimension that has any."""
+        shape, strides, _ = self.base
+        sizes = (1,) * (len(shape) - len(self.exponent_shape)) + self.exponent_shape
+        varying = [stride for stride, size in zip(strides, sizes, strict=True) if size != 1]
+        inner, outermost = min(varying, default=math.prod(shape)), max(varying, default=0)
+        inside = [inner <= stride <= outermost for stride in strides]
+        table = Layout(
+            tuple(size if keep else 1 for size, keep in zip(shape, inside)),
+            tuple(step // inner if keep else 1 for step, keep in zip(strides, inside)),
+            accumulation_dtype(self.dtype),
+        )
+        return table, PowerProblem(inner, self.residual)
+
+
+class SignedPow(Op[PowerOptions]):
+    """A kernel takes the table, in the accumulation dtype. Its output may be its input."""
+
     signature = "signed_pow(Tensor x, Tensor exponent, bool residual) -> Tensor"
+    options = PowerOptions
 
-    def run(self, kernels: Kernels | None, x: Tensor, exponent: Tensor, residual: bool) -> Tensor:
-        out = _checked_output(x, exponent)
-        if kernels and x.numel():
-            apply_power(kernels, _laid_out_as(x, out), exponent, out, residual)
-        return out
+    def define(self, steps: Any, options: PowerOptions, x: Tensor, exponent: Tensor) -> Any:
+        return steps.signed_pow(x, exponent, options.residual)
 
-    def plain(self, x: Tensor, exponent: Tensor, residual: bool) -> Tensor:
-        return plain.signed_pow(x, exponent, residual)
+    def check(self, options: PowerOptions, x: Tensor, exponent: Tensor) -> Call:
+        check.floating("x", x)
+        check.exponent(exponent, x, x.shape)
+        base = dense_like(x)
+        problem = Broadcast(base, x.dtype, tuple(exponent.shape), options.residual)
+        return Call(problem, (base, None), (base,))
 
-    def backward(self, ctx: Any, grad: Tensor) -> Gradients:
+    def build(self, backend: Backend, route: str, call: Call) -> Run:
+        return allocating(power_kernel(backend, call.problem), *call.outputs)
+
+    def backward(self, ctx: Any, options: PowerOptions, grad: Tensor) -> Gradients:
         x, exponent = ctx.saved_tensors
-        grad_x, grad_exponent = signed_pow_backward(grad, x, exponent, *ctx.options)
+        grad_x, grad_exponent = signed_pow_backward((grad, x, exponent), options, ctx.backend)
         return grad_x, strided_as(grad_exponent, exponent)
 
 
-class SignedPowBackward(Op):
+class SignedPowBackward(Op[PowerOptions]):
     signature = (
         "signed_pow_backward(Tensor grad, Tensor x, Tensor exponent, bool residual)"
         " -> (Tensor, Tensor)"
     )
+    options = PowerOptions
 
-    def run(
-        self, kernels: Kernels | None, grad: Tensor, x: Tensor, exponent: Tensor, residual: bool
-    ) -> tuple[Tensor, Tensor]:
-        grad_x = _checked_output(x, exponent)
+    def define(
+        self, steps: Any, options: PowerOptions, grad: Tensor, x: Tensor, exponent: Tensor
+    ) -> Any:
+        _, pullback, *_ = torch.func.vjp(lambda *t: steps.signed_pow(*t, *options), x, exponent)
+        return tuple(pullback(grad))
+
+    def check(self, options: PowerOptions, grad: Tensor, x: Tensor, exponent: Tensor) -> Call:
+        problem, _, (base,) = signed_pow.check(options, x, exponent)
         check.matches("grad", grad, x, x.shape)
-        if not (kernels and x.numel()):
-            return grad_x, exponent.new_zeros(exponent.shape)
-        span = _span(grad_x.shape, grad_x.stride(), exponent.shape)
-        table = _table(exponent, span, x)
-        is_direct = table is exponent and exponent.is_contiguous()
-        if is_direct:
-            sums = table.new_empty(table.shape)
-        else:
-            sums = table.new_empty_strided(span.shape, span.strides)
-        grad, x = _laid_out_as(grad, grad_x), _laid_out_as(x, grad_x)
-        kernels.signed_pow_backward(grad, x, table, grad_x, sums, span.inner, residual)
-        if is_direct:
-            return grad_x, sums
-        if sums.numel() != exponent.numel():
-            sums = sums.sum_to_size(exponent.shape)
-        return grad_x, exponent.new_empty(exponent.shape).copy_(sums.reshape(exponent.shape))
+        sums = Layout.contiguous(exponent.shape)._replace(dtype=exponent.dtype)
+        return Call(problem, (base, base, None), (base, sums))
 
-    def plain(
-        self, grad: Tensor, x: Tensor, exponent: Tensor, residual: bool
-    ) -> tuple[Tensor, Tensor]:
-        pullback = torch.func.vjp(lambda v, m: plain.signed_pow(v, m, residual), x, exponent)[1]
-        grad_x, grad_exponent = pullback(grad)
-        return grad_x, grad_exponent
+    def build(self, backend: Backend, route: str, call: Call) -> Run:
+        table, problem = call.problem.table()
+        kernel, to_table = backend.kernel(self.name, problem), _tabulator(table, call.problem)
+        shape = call.problem.exponent_shape
+        has_gap = math.prod(table.shape) != math.prod(shape)
+
+        def run(grad: Tensor, x: Tensor, exponent: Tensor) -> tuple[Tensor, Tensor]:
+            exponents, grad_x = to_table(exponent, x), call.outputs[0].empty(x)
+            is_direct = exponents is exponent and exponent.is_contiguous()
+            sums = exponent.new_empty(shape) if is_direct else table.empty(x)
+            kernel(grad, x, exponents, grad_x, sums)
+            if is_direct:
+                return grad_x, sums
+            sums = sums.sum_to_size(shape) if has_gap else sums
+            return grad_x, exponent.new_empty(shape).copy_(sums.reshape(shape))
+
+        return run
 
 
-class _Span(NamedTuple):
-    """The run of dimensions, in memory order, from the first to the last that has exponents."""
-
-    shape: tuple[int, ...]  # the input's, with 1 outside the run
-    strides: tuple[int, ...]  # dense, in the input's memory order
-    inner: int  # consecutive elements that share an exponent
+def power_kernel(backend: Backend, broadcast: Broadcast) -> Launch:
+    table, problem = broadcast.table()
+    kernel, to_table = backend.kernel("signed_pow", problem), _tabulator(table, broadcast)
+    return lambda x, exponent, out: kernel(x, to_table(exponent, x), out)
 
 
-def apply_power(kernels: Kernels, x: Tensor, exponent: Tensor, out: Tensor, residual: bool) -> None:
-    """Runs the kernel on `x` and `out`, which are dense and laid out alike."""
-    span = _span(out.shape, out.stride(), exponent.shape)
-    kernels.signed_pow(x, _table(exponent, span, x), out, span.inner, residual)
+def _tabulator(table: Layout, broadcast: Broadcast) -> Callable[[Tensor, Tensor], Tensor]:
+    shape = broadcast.exponent_shape
+    strides = table.strides[len(table.strides) - len(shape) :]
+    fills = math.prod(shape) == math.prod(table.shape)
 
-
-@memoize
-def _span(shape: torch.Size, strides: tuple[int, ...], exponent_shape: torch.Size) -> _Span:
-    sizes = (1,) * (len(shape) - len(exponent_shape)) + exponent_shape
-    varying = [stride for stride, size in zip(strides, sizes, strict=True) if size != 1]
-    if not varying:
-        return _Span((1,) * len(shape), (1,) * len(shape), math.prod(shape))
-    inner, outermost = min(varying), max(varying)
-    inside = [inner <= stride <= outermost for stride in strides]
-    return _Span(
-        tuple(size if keep else 1 for size, keep in zip(shape, inside, strict=True)),
-        tuple(step // inner if keep else 1 for step, keep in zip(strides, inside, strict=True)),
-        inner,
-    )
-
-
-def _table(exponent: Tensor, span: _Span, x: Tensor) -> Tensor:
-    """One exponent per position of the span, dense in its memory order."""
-    dtype = accumulation_dtype(x.dtype)
-    if exponent.dtype == dtype and exponent.device == x.device:
-        if _fills(exponent.shape, exponent.stride(), span):
+    def to_table(exponent: Tensor, x: Tensor) -> Tensor:
+        is_ready = fills and exponent.dtype == table.dtype and exponent.device == x.device
+        if is_ready and same_order(shape, exponent.stride(), strides):
             return exponent
-    return x.new_empty_strided(span.shape, span.strides, dtype=dtype).copy_(exponent)
+        return table.empty(x).copy_(exponent)
 
-
-@memoize
-def _fills(shape: torch.Size, strides: tuple[int, ...], span: _Span) -> bool:
-    wanted = span.strides[len(span.strides) - len(shape) :]
-    return math.prod(shape) == math.prod(span.shape) and same_order(shape, strides, wanted)
-
-
-def _laid_out_as(tensor: Tensor, model: Tensor) -> Tensor:
-    if same_order(model.shape, tensor.stride(), model.stride()):
-        return tensor
-    return torch.empty_like(model).copy_(tensor)
-
-
-def _checked_output(x: Tensor, exponent: Tensor) -> Tensor:
-    check.floating("x", x)
-    check.exponent(exponent, x, x.shape)
-    return torch.empty_like(x)
+    return to_table
 
 
 signed_pow = SignedPow()

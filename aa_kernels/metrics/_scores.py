@@ -149,7 +149,7 @@ def _evaluating(model: nn.Module, seed: int) -> Iterator[None]:
 
 
 def _with_progress_bar(loader: Iterable[Any]) -> Iterator[Any]:
-    from tqdm.auto import tqdm  # type: ignore[import-untyped]
+    from tqdm.auto import tqdm
 
     yield from tqdm(loader, desc="evaluating", unit="batch", leave=False)
 

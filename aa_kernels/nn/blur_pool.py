@@ -13,7 +13,6 @@ from .._core.geometry import check_mode
 from ..filters import BINOMIAL_3, binomial
 from ..functional import blur_pool1d, blur_pool2d, blur_pool3d, max_blur_pool2d
 from ._base import Device, Stateless
-from ._replay import replay
 
 
 class _BlurPool(Stateless):
@@ -48,8 +47,7 @@ class _BlurPool(Stateless):
         return len(self.taps)
 
     def forward(self, x: Tensor) -> Tensor:
-        return replay(
-            type(self).function,
+        return type(self).function(
             x,
             taps=self.taps,
             stride=self.stride,
@@ -111,8 +109,7 @@ class MaxBlurPool2d(Stateless):
         check.blur_options(parse.blur(self.taps, stride, padding, padding_mode))
 
     def forward(self, x: Tensor) -> Tensor:
-        return replay(
-            max_blur_pool2d,
+        return max_blur_pool2d(
             x,
             kernel_size=self.kernel_size,
             taps=self.taps,

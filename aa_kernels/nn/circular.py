@@ -8,21 +8,18 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .. import _ops as ops
-from .._backends.registry import requested_backend
 from .._core import arguments as parse
 from .._core.arguments import Ints
 from .._core.capture import is_capturing
 from .._core.geometry import NO_BLUR
 from ..functional import blur_conv2d, blur_pool2d
 from ._base import NotScriptable
-from ._replay import replay
 
 IDENTITY_TAPS = (1.0,)
 
 
 def wrap_around(x: Tensor, padding: Ints) -> Tensor:
-    options = {"taps": IDENTITY_TAPS, "stride": 1, "padding": padding}
-    return replay(blur_pool2d, x, **options, padding_mode="circular")
+    return blur_pool2d(x, IDENTITY_TAPS, 1, padding=padding, padding_mode="circular")
 
 
 class CircularConv2d(NotScriptable, torch.nn.Conv2d):
@@ -49,18 +46,20 @@ def _convolve(
     dilation: Ints,
     groups: int,
 ) -> Tensor:
-    x, weight, bias = parse.autocast(x, weight, bias)
-    if x.element_size() == 2:
+    maps, weight, bias = parse.conv_tensors(x, weight, bias)
+    geometry = stride, padding, dilation, groups
+    if maps.element_size() > 2:
+        y = blur_conv2d(maps, weight, bias, *geometry, taps=IDENTITY_TAPS, padding_mode="circular")
+    elif not maps.is_cpu or is_capturing(maps):
+        y = F.conv2d(wrap_around(maps, padding), weight, bias, stride, 0, dilation, groups)
+    else:
         # Our Winograd tiles round each position differently, and half precision would amplify
-        # that into a loss of shift invariance. With a phase, the CPU kernels do without them.
-        if not x.is_cpu or is_capturing(x):
-            return F.conv2d(wrap_around(x, padding), weight, bias, stride, 0, dilation, groups)
-        maps = parse.batch(x)
-        conv = parse.conv(parse.kernel_size(weight), stride, padding, dilation, groups, "circular")
-        tensors = maps, weight, bias, None, maps.new_zeros((maps.shape[0], 2), dtype=torch.int64)
-        return parse.unbatch(
-            ops.blur_conv(*tensors, NO_BLUR, conv, NO_BLUR, requested_backend()), x
-        )
-    geometry = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-    options = {"taps": IDENTITY_TAPS, "padding_mode": "circular"}
-    return replay(blur_conv2d, x, weight, bias, **geometry, **options)
+        # that into a loss of shift invariance. With a phase, the kernels do without them.
+        phase = maps.new_zeros((maps.shape[0], 2), dtype=torch.int64)
+        y = ops.blur_conv((maps, weight, bias, None, phase), geometry, None, _circular_conv2d)
+    return parse.unbatch(y, x)
+
+
+def _circular_conv2d(tensors: Any, *geometry: Any) -> ops.ConvOptions:
+    conv = parse.conv(parse.kernel_size(tensors[1]), *geometry, "circular")  # type: ignore[call-arg]
+    return ops.ConvOptions(NO_BLUR, conv, NO_BLUR)

@@ -15,9 +15,8 @@ from .._core.geometry import check_mode
 from ..filters import GAUSSIAN_3
 from ..functional import blur_conv2d, polyphase_conv2d, polyphase_pool2d, signed_pow
 from ._base import Device, describe
-from ._folding import FoldableConv2d
+from ._folding import NORM, FoldableConv2d
 from ._guard import refuse, source_of
-from ._replay import replay
 from .circular import IDENTITY_TAPS
 from .power import new_exponent
 
@@ -79,20 +78,22 @@ class BlurConv2d(FoldableConv2d):
         return "nothing" if self.placement in ("before", "erf") or keeps_constants else "linear"
 
     def forward(self, input: Tensor) -> Tensor:
-        y = replay(
-            blur_conv2d,
+        weight, bias = self.parameters_without_norm()
+        options = self.__dict__  # On a small input, the properties would show in the time.
+        y = blur_conv2d(
             input,
-            *self.parameters_without_norm(),
-            stride=self.own_stride,
-            padding=self.padding,
-            dilation=self.dilation,
-            groups=self.own_groups,
+            weight,
+            bias,
+            options["stride"],
+            self.padding,
+            self.dilation,
+            options["groups"],
             taps=self.taps,
             placement=self.placement,
             padding_mode=self.padding_mode,
             blur_padding_mode=self.blur_padding_mode,
         )
-        return self.apply_norm(y)
+        return self.apply_norm(y) if NORM in self._buffers else y
 
     def extra_repr(self) -> str:
         return _describe_conv(self, BLUR_OPTIONS)
@@ -152,30 +153,27 @@ class PolyphaseConv2d(FoldableConv2d):
     def forward(  # type: ignore[override]
         self, input: Tensor, phase: Tensor | None = None
     ) -> Tensor | tuple[Tensor, Tensor]:
-        tensors = input, *self.parameters_without_norm(), self.exponent, phase
-        rows, cols = self.kernel_size
+        (weight, bias), (rows, cols) = self.parameters_without_norm(), self.kernel_size
         if self.dilation == (1, 1) and self.padding == (rows // 2, cols // 2):
-            y, phase = replay(
-                _polyphase_conv,
-                *tensors,
-                stride=self.own_stride,
-                groups=self.own_groups,
+            y, phase = polyphase_conv2d(
+                input,
+                weight,
+                bias,
+                self.own_stride,
+                self.own_groups,
                 taps=self.taps,
+                exponent=self.exponent,
                 p=self.p,
+                phase=phase,
                 padding_mode=self.padding_mode,
             )
         else:
-            y, phase = self._step_by_step(*tensors)
+            y, phase = self._step_by_step(input, weight, bias, phase)
         y = self.apply_norm(y)
         return (y, phase) if self.return_phase else y
 
     def _step_by_step(
-        self,
-        x: Tensor,
-        weight: Tensor,
-        bias: Tensor | None,
-        exponent: Tensor | None,
-        phase: Tensor | None,
+        self, x: Tensor, weight: Tensor, bias: Tensor | None, phase: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """For a dilation or padding that was set afterwards, which `polyphase_conv2d` lacks."""
         stride, mode, taps = self.own_stride, self.padding_mode, self.taps or IDENTITY_TAPS
@@ -186,7 +184,7 @@ class PolyphaseConv2d(FoldableConv2d):
             x, weight, bias, *geometry, taps=taps, padding_mode=mode, blur_padding_mode=mode
         )
         y, phase = polyphase_pool2d(y, stride, phase=phase, padding_mode=mode)
-        return y if exponent is None else signed_pow(y, exponent), phase
+        return y if self.exponent is None else signed_pow(y, self.exponent), phase
 
     def extra_repr(self) -> str:
         text = _describe_conv(self, ("taps", "p", "return_phase"))
@@ -201,17 +199,6 @@ def _peft_moves_the_bias() -> bool:
     return any(
         getattr(c, name, None) is True for c in configs for name in ("use_dora", "lora_bias")
     )
-
-
-def _polyphase_conv(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    exponent: Tensor | None,
-    phase: Tensor | None,
-    **options: Any,
-) -> tuple[Tensor, Tensor]:
-    return polyphase_conv2d(x, weight, bias, exponent=exponent, phase=phase, **options)
 
 
 def _describe_conv(conv: torch.nn.Conv2d, names: tuple[str, ...]) -> str:

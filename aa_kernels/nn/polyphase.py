@@ -1,7 +1,6 @@
 """Adaptive polyphase sampling and its inverse."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,7 +10,6 @@ from .._core import checks as check
 from .._core.arguments import Ints
 from ..functional import polyphase_pool2d, polyphase_unpool2d
 from ._base import Device, Stateless
-from ._replay import replay
 
 
 class PolyphasePool2d(Stateless):
@@ -40,16 +38,10 @@ class PolyphasePool2d(Stateless):
         check.blur_options(parse.polyphase_blur(self.taps, stride, padding_mode))
 
     def forward(self, x: Tensor, phase: Tensor | None = None) -> Tensor | tuple[Tensor, Tensor]:
-        return replay(
-            _pool,
-            x,
-            phase,
-            return_phase=self.return_phase,
-            stride=self.stride,
-            taps=self.taps,
-            p=self.p,
-            padding_mode=self.padding_mode,
+        y, phase = polyphase_pool2d(
+            x, self.stride, taps=self.taps, p=self.p, phase=phase, padding_mode=self.padding_mode
         )
+        return (y, phase) if self.return_phase else y
 
 
 class PolyphaseUnpool2d(Stateless):
@@ -72,11 +64,4 @@ class PolyphaseUnpool2d(Stateless):
 
     def forward(self, y: Tensor, phase: Tensor, output_size: Ints | None = None) -> Tensor:
         size = self.output_size if output_size is None else output_size
-        return replay(polyphase_unpool2d, y, phase, stride=self.stride, output_size=size)
-
-
-def _pool(
-    x: Tensor, phase: Tensor | None, return_phase: bool, **options: Any
-) -> Tensor | tuple[Tensor, Tensor]:
-    y, phase = polyphase_pool2d(x, phase=phase, **options)
-    return (y, phase) if return_phase else y
+        return polyphase_unpool2d(y, phase, stride=self.stride, output_size=size)

@@ -7,7 +7,6 @@ from .._core import arguments as parse
 from .._core.arguments import Ints
 from ..functional import signed_pow
 from ._base import Device, NotScriptable
-from ._replay import replay
 
 
 class LearnablePow(NotScriptable):
@@ -32,7 +31,7 @@ class LearnablePow(NotScriptable):
         torch.nn.init.ones_(self.exponent)
 
     def forward(self, x: Tensor) -> Tensor:
-        return replay(signed_pow, x, self.exponent, residual=self.residual)
+        return signed_pow(x, self.exponent, residual=self.residual)
 
     def extra_repr(self) -> str:
         return f"{tuple(self.exponent.shape)}, residual={self.residual}"

@@ -1,6 +1,5 @@
 """Times one configuration."""
 
-import statistics
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,14 +7,13 @@ import torch
 from torch import Tensor
 
 from ..contenders import random_maps
-from ..machine import seconds_per_call, settled_seconds, thread_count
+from ..machine import against_peers, thread_count
 from .configurations import Configuration
 from .contenders import Contenders, Function
 
 Call = Callable[[], tuple[Tensor, ...]]
 
-HOPELESS = 2  # A peer this many times slower than another is not timed again.
-CLOSE = 1.25  # A ratio below this gets four times the budget.
+CLOSE = 1.25  # A ratio below this gets ten times the budget.
 
 
 class Timing(NamedTuple):
@@ -50,33 +48,10 @@ def measure(c: Configuration, budget: float) -> Timing:
     """Ours against the fastest peer, as medians over turns that take `budget` seconds in all."""
     with thread_count(1 if c.one_thread else torch.get_num_threads()):
         calls = make_calls(c)
-        first = {name: _first_time(call, budget) for name, call in calls.items()}
-        best = min(seconds for name, seconds in first.items() if name != "ours")
-        for name, seconds in first.items():
-            if name != "ours" and seconds > HOPELESS * best:
-                del calls[name]
-        timing = _take_turns(calls, first, budget, rounds=1 if best > 4 * budget else 3)
-        if timing.ratio < CLOSE:
-            timing = _take_turns(calls, first, 4 * budget, rounds=5)
-        return timing
-
-
-def _first_time(call: Call, budget: float) -> float:
-    cold = seconds_per_call(call)
-    return cold if cold > 4 * budget else min(settled_seconds(call), seconds_per_call(call))
-
-
-def _take_turns(
-    calls: dict[str, Call], first: dict[str, float], budget: float, rounds: int
-) -> Timing:
-    # Short calls are repeated within a turn, so that none starts on another's cache.
-    repeats = {name: max(1, min(20, int(1e-3 / first[name]))) for name in calls}
-    per_round = sum(first[name] * repeats[name] for name in calls)
-    times: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(max(rounds, int(budget / per_round))):
-        for name, call in calls.items():
-            times[name].append(seconds_per_call(call, repeats[name]))
-    medians = {name: statistics.median(values) for name, values in times.items()}
-    ours = medians.pop("ours")
-    peer = min(medians, key=medians.__getitem__)
-    return Timing(ours, medians[peer], peer)
+        peers = calls.keys() - {"ours"}
+        seconds = against_peers(calls, peers, budget)
+        if min(seconds[name] for name in peers) < CLOSE * seconds["ours"]:
+            peers = {name for name in peers if seconds[name] < 2 * seconds["ours"]}
+            seconds = against_peers({n: calls[n] for n in ("ours", *peers)}, peers, 10 * budget)
+    peer = min(peers, key=seconds.__getitem__)
+    return Timing(seconds["ours"], seconds[peer], peer)

@@ -5,9 +5,9 @@
 #include <torch/csrc/stable/tensor.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <optional>
-#include <vector>
 
 #include "params.h"
 
@@ -19,14 +19,48 @@ namespace aa {
 using torch::headeronly::ScalarType;
 using torch::stable::Tensor;
 using OptionalTensor = std::optional<Tensor>;
-using Ints = std::vector<int64_t>;
-using Doubles = std::vector<double>;
+using Numbers = torch::headeronly::HeaderOnlyArrayRef<double>;
+using Shape = std::array<int64_t, 4>;
 
 constexpr int64_t kMaxSide = int64_t(1) << 30;
 constexpr int64_t kMaxReach = int64_t(1) << 24;  // how far outside its map a window may read
 constexpr int64_t kMaxPeriod = 1024;
 
-inline Axis parse_axis(const int64_t* numbers) {
+// What `pack` in aa_kernels/_backends/native.py writes: each field as a count and its values, in
+// one float64 tensor on the CPU. The dispatcher would convert lists item by item, in every call.
+class OptionReader {
+ public:
+  explicit OptionReader(const Tensor& packed) {
+    AA_REQUIRE(packed.is_cpu() && packed.scalar_type() == ScalarType::Double);
+    AA_REQUIRE(packed.is_contiguous());
+    next_ = static_cast<const double*>(packed.data_ptr()), end_ = next_ + packed.numel();
+    AA_REQUIRE(next_ != nullptr);
+  }
+
+  Numbers list() {
+    AA_REQUIRE(next_ < end_ && *next_ >= 0 && *next_ < end_ - next_);
+    const Numbers values(next_ + 1, size_t(*next_));
+    next_ += 1 + values.size();
+    return values;
+  }
+
+  double real() {
+    const Numbers values = list();
+    AA_REQUIRE(values.size() == 1);
+    return values[0];
+  }
+
+  int64_t integer() {
+    const double value = real();
+    AA_REQUIRE(std::abs(value) < 0x1p62);
+    return int64_t(value);
+  }
+
+ private:
+  const double *next_, *end_;
+};
+
+inline Axis parse_axis(const double* numbers) {
   for (int field = 0; field < 8; ++field)
     AA_REQUIRE(numbers[field] >= (field == 5 ? 0 : 1) && numbers[field] <= kMaxSide + kMaxReach);
   const Axis axis{int(numbers[0]), int(numbers[1]), int(numbers[2]), int(numbers[3]),
@@ -39,17 +73,28 @@ inline Axis parse_axis(const int64_t* numbers) {
   return axis;
 }
 
-inline Window parse_window(const Ints& numbers) {
+inline Window parse_window(Numbers numbers) {
   AA_REQUIRE(numbers.size() == 17 && numbers[16] >= 0 && numbers[16] <= int(Mode::circular));
-  return {parse_axis(&numbers[0]), parse_axis(&numbers[8]), Mode(numbers[16])};
+  return {parse_axis(&numbers[0]), parse_axis(&numbers[8]), Mode(int(numbers[16]))};
 }
 
-inline Filter parse_filter(const Ints& numbers, const Doubles& taps) {
+inline Filter parse_filter(Numbers numbers, Numbers taps) {
   const Window window = parse_window(numbers);
   AA_REQUIRE(taps.size() == size_t(window.rows.width) + window.cols.width);
   AA_REQUIRE(window.rows.dilation == 1 && window.cols.dilation == 1);
   return {window, taps.data(), taps.data() + window.rows.width};
 }
+
+// How the options of every op on maps begin.
+struct MapOptions : OptionReader {
+  bool channels_last;
+  Filter filter;
+
+  explicit MapOptions(const Tensor& packed) : OptionReader(packed), channels_last(integer()) {
+    const Numbers window = list();
+    filter = parse_filter(window, list());
+  }
+};
 
 // `second` slides over the output of `first`, which therefore takes no phase.
 inline void require_chained(const Window& first, const Window& second) {
@@ -112,7 +157,7 @@ class Operands {
     return static_cast<int64_t*>(block(*tensor, 2 * batch, ScalarType::Long));
   }
 
-  Strided weight(const Tensor& tensor, const Ints& shape) const {
+  Strided weight(const Tensor& tensor, const Shape& shape) const {
     const Strided weight = strided(tensor, shape, type_);
     AA_REQUIRE(has_layout(tensor, false) || has_layout(tensor, true));
     return weight;
@@ -140,7 +185,7 @@ class Operands {
     return data(tensor, type);
   }
 
-  Strided strided(const Tensor& tensor, const Ints& shape, ScalarType type) const {
+  Strided strided(const Tensor& tensor, const Shape& shape, ScalarType type) const {
     const auto sizes = tensor.sizes(), strides = tensor.strides();
     AA_REQUIRE(std::equal(shape.begin(), shape.end(), sizes.begin(), sizes.end()));
     return {data(tensor, type), {strides[0], strides[1], strides[2], strides[3]}};
@@ -161,8 +206,11 @@ inline void require_same_planes(const FeatureMaps& x, const FeatureMaps& y) {
   AA_REQUIRE(x.batch == y.batch && x.channels == y.channels);
 }
 
-inline BlurParams blur_params(const Tensor& x, const Tensor& y, const OptionalTensor& phase,
-                              bool channels_last, const Filter& filter) {
+inline BlurParams blur_params(const Tensor& packed, const Tensor& x, const Tensor& y,
+                              const OptionalTensor& phase) {
+  const MapOptions options(packed);
+  const Filter& filter = options.filter;
+  const bool channels_last = options.channels_last;
   const Operands read(x);
   BlurParams params{read.dtype(), read.inputs(x, channels_last, filter),
                     read.outputs(y, channels_last, filter), nullptr, filter};
@@ -171,9 +219,12 @@ inline BlurParams blur_params(const Tensor& x, const Tensor& y, const OptionalTe
   return params;
 }
 
-inline PolyphaseParams polyphase_params(const Tensor& x, const OptionalTensor& y,
-                                        const Tensor& phase, bool channels_last,
-                                        const Filter& filter, double p) {
+inline PolyphaseParams polyphase_params(const Tensor& packed, const Tensor& x,
+                                        const OptionalTensor& y, const Tensor& phase) {
+  MapOptions options(packed);
+  const Filter& filter = options.filter;
+  const bool channels_last = options.channels_last;
+  const double p = options.real();
   AA_REQUIRE(p == 1 || p == 2 || p == INFINITY);
   for (const Axis& axis : {filter.rows, filter.cols})
     AA_REQUIRE(axis.period == axis.stride && axis.extent == axis.size &&
@@ -190,8 +241,12 @@ inline PolyphaseParams polyphase_params(const Tensor& x, const OptionalTensor& y
   return params;
 }
 
-inline MaxBlurParams max_blur_params(const Tensor& x, const Tensor& y, const OptionalTensor& grad_x,
-                                     bool channels_last, const Window& pool, const Filter& filter) {
+inline MaxBlurParams max_blur_params(const Tensor& packed, const Tensor& x, const Tensor& y,
+                                     const OptionalTensor& grad_x) {
+  MapOptions options(packed);
+  const Filter& filter = options.filter;
+  const bool channels_last = options.channels_last;
+  const Window pool = parse_window(options.list());
   AA_REQUIRE(pool.mode == Mode::replicate);
   for (const Axis& axis : {pool.rows, pool.cols})
     AA_REQUIRE(axis.stride == 1 && axis.dilation == 1 && 2 * axis.pad <= axis.width &&
@@ -213,8 +268,11 @@ inline MaxBlurParams max_blur_params(const Tensor& x, const Tensor& y, const Opt
   return params;
 }
 
-inline PowerParams power_params(const Tensor& x, const Tensor& y, const Tensor& exponent,
-                                int64_t inner, bool residual) {
+inline PowerParams power_params(const Tensor& packed, const Tensor& x, const Tensor& y,
+                                const Tensor& exponent) {
+  OptionReader options(packed);
+  const int64_t inner = options.integer();
+  const bool residual = options.integer();
   const Operands read(x);
   const int64_t total = x.numel(), count = exponent.numel();
   AA_REQUIRE(count > 0 && inner > 0 && total % count == 0 && total / count % inner == 0);
@@ -230,10 +288,14 @@ inline PowerParams power_params(const Tensor& x, const Tensor& y, const Tensor& 
           residual};
 }
 
-inline ConvParams conv_params(const Tensor& x, const Tensor& y, const Tensor& weight,
-                              const OptionalTensor& phase, bool channels_last, const Filter& filter,
-                              const Window& conv, int64_t groups, const Ints& outer_window,
-                              const Doubles& outer_taps) {
+inline ConvParams conv_params(const Tensor& packed, const Tensor& x, const Tensor& y,
+                              const Tensor& weight, const OptionalTensor& phase) {
+  MapOptions options(packed);
+  const Filter& filter = options.filter;
+  const bool channels_last = options.channels_last;
+  const Window conv = parse_window(options.list());
+  const int64_t groups = options.integer();
+  const Numbers outer_window = options.list(), outer_taps = options.list();
   require_chained(filter, conv);
   const bool has_outer = !outer_window.empty() || !outer_taps.empty();
   const Filter outer = has_outer ? parse_filter(outer_window, outer_taps) : Filter{};
@@ -248,7 +310,7 @@ inline ConvParams conv_params(const Tensor& x, const Tensor& y, const Tensor& we
   const FeatureMaps out = read.outputs(y, channels_last, has_outer ? outer : conv);
   AA_REQUIRE(in.batch == out.batch);
   AA_REQUIRE(groups > 0 && in.channels % groups == 0 && out.channels % groups == 0);
-  const Ints shape{out.channels, in.channels / groups, conv.rows.width, conv.cols.width};
+  const Shape shape{out.channels, in.channels / groups, conv.rows.width, conv.cols.width};
   return {read.dtype(),
           in,
           out,

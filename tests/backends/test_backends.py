@@ -12,8 +12,7 @@ from recording import run_both_passes
 
 import aa_kernels as aa
 from aa_kernels import _plain
-from aa_kernels._backends import registry
-from aa_kernels._backends.kernels import Kernels
+from aa_kernels._backends import portable, registry
 
 each_case = pytest.mark.parametrize("case", TINY, ids=str)
 
@@ -23,15 +22,17 @@ def launches(monkeypatch):
     """Collects the backend's name at each call of a kernel."""
     names = []
 
-    def spy(name, kernel):
-        return lambda *args: (names.append(name), kernel(*args))[1]
+    def spy(name, planner):
+        def plan(problem):
+            kernel = planner(problem)
+            return kernel and (lambda *tensors: (names.append(name), kernel(*tensors))[1])
 
-    public = [name for name, value in vars(Kernels).items() if name[0] != "_" and callable(value)]
-    methods = [method for method in public if "fuse" not in method]
+        return plan
+
     for name in BACKENDS:
-        kernels = registry.load(name)
-        for method in methods if isinstance(kernels, Kernels) else ():
-            monkeypatch.setattr(kernels, method, spy(name, getattr(kernels, method)))
+        kernels = registry.require(name)
+        planners = {op: spy(name, planner) for op, planner in kernels.planners.items()}
+        monkeypatch.setattr(kernels, "planners", planners)
     return names
 
 
@@ -39,6 +40,7 @@ def launches(monkeypatch):
 def test_both_passes_run_on_the_forward_backend_alone(case, backend, launches, monkeypatch):
     for step in ("blur", "max_blur", "choose_phase", "unpool", "convolve", "signed_pow"):
         monkeypatch.delattr(_plain, step)
+        monkeypatch.delattr(portable, step, raising=False)
     with backend.use():
         y, _ = case(aa, case.inputs(torch.float32, device=backend.device))
     assert set(launches) == {backend.name}
@@ -66,10 +68,10 @@ def test_cpu_tensors_default_to_cpp(launches):
 def test_choices_nest_and_survive_errors():
     with aa.use_backend("reference"):
         with pytest.raises(KeyError), aa.use_backend("cpp"):
-            assert registry.requested_backend() == "cpp"
+            assert registry.request.backend == "cpp"
             raise KeyError
-        assert registry.requested_backend() == "reference"
-    assert registry.requested_backend() == registry.AUTO
+        assert registry.request.backend == "reference"
+    assert registry.request.backend == registry.AUTO
 
 
 def test_a_choice_holds_for_its_own_thread():
@@ -78,7 +80,7 @@ def test_a_choice_holds_for_its_own_thread():
     def choose(name):
         with aa.use_backend(name):
             both_inside.wait()
-            seen = registry.requested_backend()
+            seen = registry.request.backend
             both_inside.wait()
         return seen
 
@@ -94,7 +96,6 @@ def test_unknown_backend(name):
 
 def test_a_forced_backend_refuses_tensors_of_another_device(monkeypatch):
     monkeypatch.setattr(Backend("cpp").kernels, "device_type", "cuda")
-    registry._select.cache_clear()
     with aa.use_backend("cpp"), pytest.raises(RuntimeError, match=r"takes cuda tensors.* on cpu"):
         aa.blur_pool2d(torch.ones(1, 4, 4))
 

@@ -13,8 +13,7 @@ from processes import ROOT, run_python
 from recording import run_both_passes
 
 import aa_kernels as aa
-from aa_kernels._core import op as primitive
-from aa_kernels.nn import _replay
+from aa_kernels._core import op
 
 THREADS = 6
 BUSY = every_kernel((3, 24, 30, 34))  # Large enough for each call to use the thread pool too.
@@ -60,10 +59,9 @@ def test_functions_on_different_backends():
         assert all(map(torch.equal, results, work(index)))
 
 
-@pytest.mark.parametrize("most_recordings", [2, 4096])
-def test_shared_modules_in_inference(most_recordings, monkeypatch):
-    monkeypatch.setattr(_replay, "_recordings", {})
-    monkeypatch.setattr(_replay, "MAX_RECORDINGS", most_recordings)
+@pytest.mark.parametrize("most_plans", [2, 4096])
+def test_shared_modules_in_inference(most_plans, monkeypatch):
+    monkeypatch.setattr(op, "MAX_PLANS", most_plans)
     modules = [(trained(build()), shape) for build, shape, _ in MODULES.values()]
     calls = [
         [(module, torch.randn(shape)) for module, shape in modules for _ in range(5)]
@@ -75,14 +73,12 @@ def test_shared_modules_in_inference(most_recordings, monkeypatch):
             return [module(x) for module, x in calls[index]]
 
     for own, results in zip(calls, at_once(work)):
-        with aa.use_backend("cpp"):  # which replays nothing
+        with aa.use_backend("cpp"):  # which has plans of its own
             assert all(torch.equal(y, module(x)) for (module, x), y in zip(own, results))
 
 
-def test_another_thread_may_start_compiling_while_a_module_records(monkeypatch):
-    monkeypatch.setattr(_replay, "_recordings", {})
-    # PyTorch's flag is global, so it can change between the module's look at it and the op's.
-    monkeypatch.setattr(primitive, "is_compiling", lambda: True)
+def test_another_thread_may_be_compiling(monkeypatch):
+    monkeypatch.setattr(op, "is_compiling", lambda: True)  # PyTorch's flag is global.
     for x in torch.randn(2, 1, 2, 6, 6):
         assert_all_close([aa.nn.BlurPool2d()(x)], [aa.reference.blur_pool2d(x)])
 

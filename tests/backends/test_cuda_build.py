@@ -85,7 +85,7 @@ def test_the_library_loads_and_refuses_cpu_tensors():
     _native.load_library("_cuda_kernels")
     x = torch.ones(4)
     with pytest.raises(NotImplementedError, match="CPU"):
-        torch.ops.aa_kernels_cuda.signed_pow(x, x, x, 1, False)
+        torch.ops.aa_kernels_cuda.signed_pow(_native.pack([1, False]), x, x, x)
 
 
 @pytest.mark.parametrize(

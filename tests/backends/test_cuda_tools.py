@@ -1,6 +1,5 @@
 """The tools for a GPU machine, as far as they run without one."""
 
-import json
 import runpy
 import time
 
@@ -18,7 +17,7 @@ GPU_CHECK = ROOT / "scripts" / "gpu_check.py"
 def test_gpu_check_lists_its_commands():
     lines = run_python(GPU_CHECK, "--dry-run").splitlines()
     names = {line.split(":")[0] for line in lines}
-    assert {"build", "test-triton", "racecheck-walks", "bench-cuda", "tiles", "train"} <= names
+    assert {"build", "test-triton", "racecheck-walks", "bench-cuda", "tiles", "train-auto"} <= names
     assert run_python(GPU_CHECK, "routes", "--dry-run", "--", "--odd").endswith(" --odd\n")
 
 
@@ -46,11 +45,4 @@ def test_tuning_sweep_emulated_and_interpreted(monkeypatch):
     assert all(isinstance(value, float) for value in seconds.values()), seconds
     assert {"copy", "plain", f"{NAME} cudnn", f"{NAME} one-pass strip=4"} <= seconds.keys()
     assert "triton one-pass depthwise_input_grad.warps=8" in seconds
-    assert "triton one-pass weight_grad" in tune_gpu.describe(seconds)
-
-
-def test_training_step(tmp_path):
-    path = tmp_path / "step.json"
-    small = ("--device=cpu", "--backend=cpp", "--batch=2", "--size=32", "--rounds=1", "--steps=1")
-    assert "no blur" in run_python("-m", "benchmarks.training_step", *small, "--output", path)
-    assert json.loads(path.read_text())["rows"]["cpp"]["seconds"] > 0
+    assert "triton one-pass blur_conv_weight_grad" in tune_gpu.describe(seconds)

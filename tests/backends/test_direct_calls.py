@@ -1,7 +1,7 @@
 """Operators called directly, with one argument spoiled: they raise, or stay within bounds."""
 
 import math
-from types import SimpleNamespace
+from functools import partial
 
 import pytest
 import torch
@@ -9,6 +9,8 @@ from backends import Backend
 from cases import CASES, LAYOUTS, TINY, assert_close
 from implementations import skip_if_interpreted
 from recording import operator_calls, run_both_passes
+
+from aa_kernels._backends import native
 
 GUARD = 512  # elements on each side of a tensor
 WILD_PHASES = (-1, 2**31, 2**63 - 1, -(2**63))
@@ -94,24 +96,31 @@ def test_operators_treat_doubtful_arguments_as_the_reference_does(case, backend)
 
 
 def library_calls(case, layout, monkeypatch):
-    """`(op, args)` for each operator of the C++ library that the case reaches."""
+    """`(op, args)` for each operator of the C++ library that the case reaches. The arguments
+    start with the options, not yet packed."""
     backend, calls = Backend("cpp"), {}
 
-    class Recorder:
-        def __getattr__(self, name):
-            op = getattr(torch.ops.aa_kernels_cpu, name).default
+    def planner(operator):
+        def call(count, *args):
+            operator(native.pack(args[:count]), *args[count:])
 
-            def record(*args):
-                calls[op] = args
-                op(*args)
+        def plan(problem):
+            fields = native.fields(problem)
 
-            return SimpleNamespace(default=record)
+            def launch(*tensors):
+                calls[operator] = partial(call, len(fields)), (*fields, *tensors)
+                call(len(fields), *fields, *tensors)
+
+            return launch
+
+        return plan
 
     backend.force_route("fused", monkeypatch)
-    monkeypatch.setattr(backend.kernels, "ops", Recorder())
+    planners = {name: planner(getattr(torch.ops.aa_kernels_cpu, name)) for name in native.OPS}
+    monkeypatch.setattr(backend.kernels, "planners", planners)
     run_both_passes(case, case.inputs(torch.float32, layout))
     assert calls
-    return calls.items()
+    return calls.values()
 
 
 @pytest.mark.parametrize("case", NATIVE_CASES, ids=str)
@@ -147,3 +156,20 @@ def test_library_stays_within_bounds_on_whatever_it_accepts(case, layout, monkey
                 guard = torch.cat(guards)
                 assert (guard.isnan() | (guard == -7)).all(), f"{op} wrote outside with {args}"
                 assert not tensor.isnan().any(), f"{op} read outside with {args}"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        torch.tensor([1.0, 1, 1, 0]),
+        torch.tensor([1.0, 1, 1]).double(),
+        torch.tensor([9.0, 1, 1, 0]).double(),
+        torch.tensor([math.nan, 1, 1, 0]).double(),
+        torch.tensor([1, math.inf, 1, 0]).double(),
+        torch.ones(0).double(),
+    ],
+)
+def test_library_refuses_damaged_options(options):
+    Backend("cpp")
+    with pytest.raises(RuntimeError, match="aa_kernels"):
+        torch.ops.aa_kernels_cpu.signed_pow(options, *torch.ones(3, 4))

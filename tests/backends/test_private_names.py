@@ -1,13 +1,16 @@
-"""Pins the behaviour of the private PyTorch names in `_ops/context.py`."""
+"""Pins the behaviour of the private PyTorch names in `_core/torch_compat.py`."""
+
+import re
 
 import pytest
 import torch
+from processes import ROOT, run_python
 from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
 from torch.utils.flop_counter import FlopCounterMode
 
 import aa_kernels as aa
-from aa_kernels._core.torch_compat import below_autograd, is_observed, needs_plain_ops
+from aa_kernels._core.torch_compat import below_autograd, is_transformed, is_watched
 
 
 def under_dual_level(function, x):
@@ -33,12 +36,12 @@ def test_transforms_are_noticed(transform):
     seen = []
 
     def function(x):
-        seen.append(needs_plain_ops())
+        seen.append(is_transformed())
         return x.sum()
 
     transform(function, torch.ones(2))
     assert seen == [True]
-    assert not needs_plain_ops()
+    assert not is_transformed()
 
 
 @pytest.mark.parametrize(
@@ -49,21 +52,21 @@ def test_transforms_are_noticed(transform):
 def test_observers_are_noticed(observer):
     tensors = [torch.ones(1), torch.nn.Parameter(torch.ones(1)), None]
     with observer():
-        assert is_observed(tensors)
-    assert not is_observed(tensors)
+        assert is_watched(tensors)
+    assert not is_watched(tensors)
 
 
 def test_subclasses_are_noticed():
     class Subclass(torch.Tensor):
         pass
 
-    assert is_observed([torch.ones(1).as_subclass(Subclass)])
+    assert is_watched([torch.ones(1).as_subclass(Subclass)])
 
 
 def test_batched_gradients_are_noticed():
     seen, x = [], torch.ones(2, requires_grad=True)
     y = x * 2
-    y.register_hook(lambda grad: seen.append(is_observed([grad]) or needs_plain_ops()))
+    y.register_hook(lambda grad: seen.append(is_watched([grad])))
     torch.autograd.grad(y, x, torch.eye(2), is_grads_batched=True)
     assert seen == [True]
 
@@ -79,3 +82,31 @@ def test_the_profiler_lists_our_operators():
     with torch.profiler.profile() as profile:
         aa.blur_pool2d(torch.ones(1, 4, 4))
     assert "aa_kernels::blur" in {event.name for event in profile.events()}
+
+
+def test_no_other_file_names_a_private_module_of_torch():
+    for path in (ROOT / "aa_kernels").rglob("*.py"):
+        if path.name != "torch_compat.py":
+            assert not re.findall(r"\btorch(?:\.\w+)*\._[a-zA-Z]\w*", path.read_text()), path
+
+
+WITHOUT_A_NAME = """
+import warnings, torch
+kept = torch._C._len_torch_dispatch_stack
+del torch._C._len_torch_dispatch_stack
+import aa_kernels as aa
+torch._C._len_torch_dispatch_stack = kept
+x = torch.arange(16.0).view(1, 4, 4).requires_grad_()
+with warnings.catch_warnings(record=True) as caught:
+    warnings.simplefilter("always")
+    y = aa.blur_pool2d(x)
+    y.sum().backward()
+    (entry,) = aa.explain(aa.blur_pool2d, x)
+print(y.flatten().tolist(), x.grad.sum().item(), entry.backend, *(w.message for w in caught))
+"""
+
+
+def test_a_missing_name_costs_only_speed():
+    output = run_python("-c", WITHOUT_A_NAME)
+    assert output.startswith("[2.5, 4.0, 8.5, 10.0] 4.0 portable")
+    assert output.count("lacks torch._C._len_torch_dispatch_stack") == 1

@@ -7,7 +7,7 @@ from cases import LAYOUTS, assert_matches_reference, conv
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import aa_kernels as aa
-from aa_kernels._ops.conv import bare
+from aa_kernels._ops.conv import staged
 from aa_kernels.nn.circular import CircularConv2d
 
 DILATED = {"dilation": 2, "padding": 2, "bias": False}
@@ -30,20 +30,15 @@ OUTPUTS = [
 def handed_over(request, monkeypatch):
     """Claims bfloat16 instructions, and collects the passes that PyTorch gets in bfloat16."""
     kernels, seen = Backend("cpp").kernels, set()
-    monkeypatch.setattr(kernels, "_matrix_dtypes", {torch.bfloat16})
+    monkeypatch.setattr(kernels, "matrix_dtypes", {torch.bfloat16})
     monkeypatch.setattr(kernels, "instruction_set", request.param)
-    forward, backward = torch.convolution, bare._backward
+    in_pytorch = staged._in_pytorch
 
-    def convolution(x, *arguments):
-        seen.add(("forward", x.dtype))
-        return forward(x, *arguments)
+    def spy(step, problem, dtype, result):
+        seen.add((step.removeprefix("blur_conv").strip("_") or "forward", dtype))
+        return in_pytorch(step, problem, dtype, result)
 
-    def gradient(grad, x, weight, problem, which):
-        seen.add((("input_grad", "weight_grad")[which], grad.dtype))
-        return backward(grad, x, weight, problem, which)
-
-    monkeypatch.setattr(torch, "convolution", convolution)
-    monkeypatch.setattr(bare, "_backward", gradient)
+    monkeypatch.setattr(staged, "_in_pytorch", spy)
     return lambda: {step for step, dtype in seen if dtype == torch.bfloat16}
 
 

@@ -3,15 +3,17 @@
 import dataclasses
 import json
 import math
+import re
 
 import pytest
 import torch
+from processes import run_python
 
-from benchmarks import contenders, report, targets
+from benchmarks import contenders, report, sweep, targets
+from benchmarks.__main__ import main, parse
 from benchmarks.contest import Contest
-from benchmarks.options import parse, select_rows
+from benchmarks.options import select_rows
 from benchmarks.results import Measurement, Results
-from benchmarks.sweep import __main__ as sweep
 from benchmarks.sweep import configurations
 from benchmarks.sweep.configurations import draw
 from benchmarks.sweep.timing import make_calls
@@ -54,7 +56,7 @@ def test_a_contender_that_computes_something_else_is_refused():
 
 def measurement(op="before_3x3", flops=10**9, **seconds):
     setting = (32, "float32", "contiguous", "forward", "cpu")
-    return Measurement(op, "", "a", *setting, 3, {"ours": 1.0} | seconds, 10**9, flops, 2e9)
+    return Measurement(op, "", "a", *setting, {"ours": 1.0} | seconds, 10**9, flops, 2e9)
 
 
 @pytest.mark.parametrize(
@@ -116,9 +118,38 @@ def test_the_sweep_ranks_and_records(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("benchmarks.machine.prepare", lambda **_: None)
     drawn = small_configurations()
     monkeypatch.setattr(sweep, "draw", lambda _, index: drawn[index])
-    sweep.main(["--count", "6", "--budget", "0.001", "--output", str(tmp_path / "sweep.json")])
+    main(["sweep", "--count", "6", "--budget", "0.001", "--output", str(tmp_path / "sweep.json")])
     rows = json.loads((tmp_path / "sweep.json").read_text())["rows"]
     ranking = capsys.readouterr().out.split("Slowest:\n")[1].splitlines()
     rows.sort(key=lambda row: row["eager"] / row["ours"])
     assert [int(line.split()[0]) for line in ranking] == [row["index"] for row in rows]
     assert len(rows) == 6
+
+
+def test_layers_are_measured_and_reported(tmp_path, monkeypatch):
+    monkeypatch.setattr("benchmarks.machine.prepare", lambda **_: None)
+    rows = "--op blur_pool --shape 512x14 --batch 1 --dtype float32 --without compile* --budget 0"
+    main([*rows.split(), "--output", str(tmp_path / "run.json")])
+    rows = Results.read(tmp_path / "run.json").rows.values()
+    assert len(rows) == 4 and all(row.speedup("timm") and row.peak_bytes for row in rows)
+    assert {path.suffix for path in tmp_path.iterdir()} == {".json", ".md", ".png"}
+
+
+def test_models_of_each_kind_are_measured(tmp_path, monkeypatch):
+    monkeypatch.setattr("benchmarks.machine.prepare", lambda: None)
+    names, output = ["aps-resnet18", "portable-small", "call-blur_conv2d"], tmp_path / "models.md"
+    small = "--layout channels_last --batch 2 --size 32 --budget 0"
+    main(["models", "--only", *names, *small.split(), "--output", str(output)])
+    rows = re.findall(r"^\| (\S+).* \| (?:met|MISSED) \|$", output.read_text("utf-8"), re.MULTILINE)
+    assert rows[::2] == rows[1::2] == names
+
+
+def test_pytest_benchmark_groups_saves_and_compares(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # which would disable the timing
+    command = ("-m", "pytest", "benchmarks", "-k", "signed_pow and contiguous and forward")
+    command += (f"--benchmark-storage={tmp_path}",)
+    run_python(*command, "--benchmark-autosave", f"--benchmark-json={tmp_path}/run")
+    saved = json.loads((tmp_path / "run").read_text())["benchmarks"]
+    assert [row["extra_info"]["contender"] for row in saved] == ["ours", "eager", "reference"]
+    assert len({row["group"] for row in saved}) == 1
+    assert re.search(r"(?s)6 tests.*ours \(0001", run_python(*command, "--benchmark-compare"))

@@ -1,4 +1,4 @@
-"""`python -m aa_kernels info` and `demo`."""
+"""`python -m aa_kernels info`, `check` and `demo`."""
 
 import re
 import sys
@@ -11,8 +11,8 @@ from processes import run_python
 
 import aa_kernels
 from aa_kernels.__main__ import main
-from aa_kernels._backends import registry
-from aa_kernels._cli import demo
+from aa_kernels._backends import native, registry
+from aa_kernels._cli import check, demo
 
 GREYS = np.array([[0, 51, 102], [153, 204, 255]], dtype=np.uint8)
 
@@ -29,6 +29,40 @@ def test_info_says_why_a_backend_does_not_load(monkeypatch, capsys):
     lines = [line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines()]
     for name in ("cpp", "triton", "cuda"):
         assert [name, f"unavailable: no {name} here"] in lines
+
+
+@pytest.fixture
+def small_check(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(check, "BATCHES", {"cpu": 1, "cuda": 2})
+    monkeypatch.setattr(check, "SIZE", 8)
+    monkeypatch.setattr(check, "SETTINGS", check.SETTINGS[:1])
+    torch.use_deterministic_algorithms(False)
+    return tmp_path / "aa_check.txt"
+
+
+def test_check_covers_every_kernel(small_check, capsys):
+    main(["check"])
+    report, (output, progress) = small_check.read_text(), capsys.readouterr()
+    assert "0 wrong, 0 raised" in output and "100%" in progress and torch.__version__ in report
+    assert set(re.findall(r"(\w+) +cpp +(?:kernel|one-pass) +\d+ +right", report)) >= set(
+        native.OPS
+    )
+
+
+def test_check_fails_on_a_wrong_value(small_check, monkeypatch, capsys):
+    planners = registry.require("cpp").planners
+    monkeypatch.setitem(planners, "max_blur_backward", lambda _: lambda *t: t[-1].zero_())
+    with pytest.raises(SystemExit) as stop:
+        main(["check"])
+    assert stop.value.code == 1
+    for text in (small_check.read_text(), capsys.readouterr().out):
+        assert re.search(r"max_blur_backward +cpp +kernel +- +wrong by 1", text)
+
+
+def test_check_says_at_once_that_it_cannot_write(small_check):
+    with pytest.raises(SystemExit, match=r"cannot write nowhere/report\.txt: No such file"):
+        main(["check", "-o", "nowhere/report.txt"])
 
 
 def assert_small_errors(output):

@@ -1,9 +1,9 @@
-"""The examples in the docs run, and so does the benchmark of whole models."""
+"""The examples in the docs run."""
 
 import re
 
 import pytest
-from processes import ROOT, run_python
+from processes import ROOT
 
 EXAMPLES = {
     page.name: re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.M)
@@ -21,14 +21,3 @@ def test_examples_run(page, tmp_path, monkeypatch):
     """A page's examples run in order, as one program."""
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(EXAMPLES[page]), f"the examples of {page}", "exec"), {})
-
-
-def test_model_benchmark_writes_each_kind_of_row(tmp_path):
-    output = tmp_path / "models.md"
-    run_python(
-        *("-m", "benchmarks.models", "--only", "resnet50-gfc", "1d-deep", "call-BlurConv2d"),
-        *("--layout", "channels_last", "--pass", "forward", "--batch", "1", "--size", "32"),
-        *("--budget", "0", "--output", str(output)),
-    )
-    rows = re.findall(r"^\| (\S+).* \| (?:met|MISSED) \|$", output.read_text("utf-8"), re.MULTILINE)
-    assert rows == ["resnet50-gfc", "1d-deep", "BlurConv2d"]

@@ -1,6 +1,6 @@
 """Every way of installing gives a package that works outside the checkout.
 
-Run with `pytest -m packaging`. The kernels are compiled three times: the first three routes share
+`pytest -m packaging` runs those that compile the kernels, three times: the first three routes share
 one source tree, whose objects pip reuses. AA_KERNELS_OTHER_PYTHON may name an interpreter of the
 same Python version with another release of PyTorch, on which the wheel must run too.
 """
@@ -12,8 +12,6 @@ from pathlib import Path
 
 import pytest
 from processes import ROOT, run, run_python
-
-pytestmark = pytest.mark.packaging
 
 CHECK = """
 import sys, torch, aa_kernels as aa
@@ -71,14 +69,17 @@ def assert_installs_and_runs(requirement, directory, *flags, python=sys.executab
     assert {path.name.split("-")[0] for path in Path(site).iterdir()} == {"aa_kernels"}
 
 
+@pytest.mark.packaging
 def test_directory_with_build_isolation(source, tmp_path):
     assert_installs_and_runs(source, tmp_path)
 
 
+@pytest.mark.packaging
 def test_directory_without_build_isolation(source, tmp_path):
     assert_installs_and_runs(source, tmp_path, "--no-build-isolation")
 
 
+@pytest.mark.packaging
 def test_wheel_and_its_demo(wheel, tmp_path):
     assert_installs_and_runs(wheel, tmp_path)
     run_python("-m", "aa_kernels", "demo", cwd=tmp_path, PYTHONPATH=str(tmp_path / "site"))
@@ -88,13 +89,36 @@ def test_wheel_and_its_demo(wheel, tmp_path):
 @pytest.mark.skipif(
     "AA_KERNELS_OTHER_PYTHON" not in os.environ, reason="AA_KERNELS_OTHER_PYTHON is not set"
 )
+@pytest.mark.packaging
 def test_wheel_on_another_release_of_pytorch(wheel, tmp_path):
     assert_installs_and_runs(wheel, tmp_path, python=os.environ["AA_KERNELS_OTHER_PYTHON"])
 
 
+@pytest.mark.packaging
 def test_sdist(source, tmp_path):
     assert_installs_and_runs(build(source, "--sdist", "*.tar.gz"), tmp_path, "--no-build-isolation")
 
 
+@pytest.mark.packaging
 def test_git_url(source, tmp_path):
     assert_installs_and_runs(f"git+{source.as_uri()}", tmp_path, "--no-build-isolation")
+
+
+def test_without_a_compiler(tmp_path):
+    source, site = tmp_path / "source", str(tmp_path / "site")
+    shutil.copytree(
+        ROOT / "aa_kernels", source / "aa_kernels", ignore=shutil.ignore_patterns("*.so")
+    )
+    shutil.copytree(ROOT / "csrc", source / "csrc")
+    for name in ("setup.py", "pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    bare = {"cwd": tmp_path, "PATH": str(Path(sys.executable).parent), "AA_KERNELS_CUDA": ""}
+    pip = ("-m", "pip", "install", "--no-deps", "--no-build-isolation", "--target", site)
+    run_python(*pip, str(source), **bare)
+    script = "import sys; sys.stderr = sys.stdout" + CHECK.replace(
+        'aa.use_backend("cpp")', "torch.enable_grad()"
+    )
+    output = run_python("-W", "always::RuntimeWarning", "-c", script, site, PYTHONPATH=site, **bare)
+    assert output.count("Install GCC or Clang") == 1 and output.endswith(
+        "[2.5, 4.0, 8.5, 10.0] 4.0\n"
+    )

@@ -6,6 +6,7 @@ import torch
 
 import aa_kernels as aa
 from aa_kernels._backends import registry
+from aa_kernels._core import op
 
 # Listed by what the machine has, not by what loads, so that a broken backend fails its tests.
 BACKENDS = ["cpp"]
@@ -18,7 +19,7 @@ if torch.cuda.is_available() and importlib.util.find_spec("aa_kernels._cuda_kern
 class Backend:
     def __init__(self, name):
         self.name = name
-        self.kernels = registry._require(name)
+        self.kernels = registry.require(name)
         self.device = self.kernels.device_type
         self.interpreted = name == "triton" and self.device == "cpu"
 
@@ -26,7 +27,8 @@ class Backend:
         return aa.use_backend(self.name)
 
     def force_route(self, route, monkeypatch):
-        fuses = self.kernels.can_fuse if route == "fused" else lambda *_: False
-        monkeypatch.setattr(self.kernels, "fuses", fuses)
+        reason = None if route == "fused" else "a test says so"
+        monkeypatch.setattr(op, "plans", {})
+        monkeypatch.setattr(self.kernels, "why_staged", lambda *_: reason)
         cost = 10**18 if route == "unfused" else -(10**18)
         monkeypatch.setattr(self.kernels, "products_per_launch", cost)

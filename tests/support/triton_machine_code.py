@@ -20,8 +20,9 @@ from triton.backends.compiler import GPUTarget
 
 import aa_kernels as aa
 from aa_kernels._backends import registry
-from aa_kernels._backends.triton.backend import TritonKernels
+from aa_kernels._backends.triton.backend import TritonBackend
 from aa_kernels._backends.triton.launch import Launch
+from aa_kernels._core.op import plans
 
 
 class AbsentGpu:
@@ -43,10 +44,10 @@ class AbsentGpu:
 @contextlib.contextmanager
 def compiling(capability):
     """Yields a list that gains what each launch compiles to. Convolutions are fused if possible."""
-    kernels, compiled = TritonKernels(), []
-    kernels.device_type, kernels.fuses = "cpu", kernels.can_fuse
+    kernels, compiled = TritonBackend(), []
+    kernels.device_type, kernels.why_staged = "cpu", lambda *_: None
     triton.runtime.driver.set_active(AbsentGpu(capability))
-    registry._select.cache_clear()
+    plans.clear()
     with (
         mock.patch.object(registry, "load", lambda name: kernels),
         mock.patch.object(Launch, "__call__", lambda *call: compiled.append(Launch.compile(*call))),

@@ -182,7 +182,9 @@ def unfused(request):
     return aa.unfuse(model), x, expected
 
 
-def test_int8_after_fuse_modules(unfused):
+def test_int8_after_fuse_modules(unfused, monkeypatch):
+    # The x86 engine would saturate under this configuration, on a processor without VNNI.
+    monkeypatch.setattr(torch.backends.quantized, "engine", "qnnpack")
     model, x, expected = unfused
     last, _ = list(model[3].named_children())[-1]
     model = quantization.fuse_modules(model, [f"3.{last}", "4", "5"])

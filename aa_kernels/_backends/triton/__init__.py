@@ -2,10 +2,10 @@
 
 import torch
 
-from ..kernels import Kernels
+from ..registry import Backend
 
 
-def load() -> Kernels:
+def load() -> Backend:
     from .compat import INTERPRETED
 
     if not INTERPRETED and not (torch.version.cuda and torch.cuda.is_available()):
@@ -13,6 +13,6 @@ def load() -> Kernels:
             "PyTorch sees no NVIDIA GPU; set TRITON_INTERPRET=1 before starting Python to run "
             "the kernels, slowly, on CPU tensors"
         )
-    from .backend import TritonKernels
+    from .backend import TritonBackend
 
-    return TritonKernels()
+    return TritonBackend()

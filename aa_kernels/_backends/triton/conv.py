@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..._core import geometry
 from ..._core.layout import accumulation_dtype
-from ..kernels import ConvProblem
+from ..._core.problems import ConvProblem
 from .compat import convert, device_function
 from .launch import Launch
 from .maps import BatchSpec, TileArgs, channel_count

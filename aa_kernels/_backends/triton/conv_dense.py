@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..kernels import ConvProblem
+from ..._core.problems import ConvProblem
 from .adjoint import Readers, gather_lines, reader_ranges, readers_of, unless_weightless, weight_in
 from .compat import INTERPRETED, convert, device_function, dot, loop
 from .conv import (

@@ -12,7 +12,7 @@ import triton.language as tl
 from torch import Tensor
 
 from ..._core import geometry
-from ..kernels import ConvProblem
+from ..._core.problems import ConvProblem
 from .compat import convert, device_function, loop
 from .conv import (
     Stack,

@@ -10,7 +10,7 @@ import triton.language as tl
 from torch import Tensor
 
 from ..._core.geometry import Axis, Taps, Window
-from ..._core.layout import accumulation_dtype, empty_maps
+from ..._core.layout import accumulation_dtype, dense_layout
 from .adjoint import Readers, first_reader, reader, reader_ranges
 from .compat import device_function, loop
 from .launch import Launch, ceil_div, plan, real_argument, real_type
@@ -253,18 +253,18 @@ def _transposing(
     reach = reach._replace(length=reach.length.value)
     count = (along.period if has_phase else 1) * reach.length * along.size
     programs = ceil_div(count, WEIGHTS_PER_PROGRAM.value)
-    along = _slides(single, has_phase)[axis]
+    slide = _slides(single, has_phase)[axis]
     return (
         count,
-        Launch(transposed_taps_kernel, programs, 4, along, reach, along.width, count),
+        Launch(transposed_taps_kernel, programs, 4, slide, reach, along.width, count),
         _pass(transpose_axis_kernel, maps, single, has_phase, reach, tl.constexpr(axis)),
     )
 
 
 def scratch_maps(like: Tensor, size: tuple[int, int], channels_last: bool) -> Tensor:
-    """BatchSpec with the batch and channels of `like`, in the dtype of its sums."""
+    """Maps with the batch and channels of `like`, in the dtype of its sums."""
     template = like.new_empty(0, dtype=accumulation_dtype(like.dtype))
-    return empty_maps(template, (*like.shape[:2], *size), channels_last)
+    return dense_layout((*like.shape[:2], *size), channels_last).empty(template)
 
 
 def blur(x: Tensor, phase: Tensor | None, out: Tensor, channels_last: bool, window: Window) -> None:

@@ -13,7 +13,7 @@ import triton.language as tl
 from torch import Tensor
 
 from ..._core.geometry import Window
-from ..._core.layout import empty_maps
+from ..._core.layout import dense_layout
 from . import long_windows
 from .compat import device_function, loop
 from .launch import Launch, ceil_div, plan, real_type
@@ -162,7 +162,7 @@ def _blur_first(x: Tensor, channels_last: bool, window: Window) -> tuple[Tensor,
     """The blur at stride 1, and the window that only subsamples it."""
     axes = (window.rows, window.cols)
     shape = (*x.shape[:2], window.rows.extent, window.cols.extent)
-    blurred = empty_maps(x.new_empty(0, dtype=torch.float64), shape, channels_last)
+    blurred = dense_layout(shape, channels_last).empty(x.new_empty(0, dtype=torch.float64))
     rows, cols = (axis._replace(out=axis.extent, stride=1, period=1) for axis in axes)
     long_windows.blur(x, None, blurred, channels_last, window._replace(rows=rows, cols=cols))
     rows, cols = (axis._replace(size=axis.extent, width=1, pad=0) for axis in axes)

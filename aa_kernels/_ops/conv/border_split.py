@@ -4,15 +4,27 @@ The two commute wherever the blur stays inside the convolution's result. The out
 not form a thin frame. Each row or column of that frame is still a blur followed by a convolution,
 with the taps folded by the border rule, so it is a small problem of the same kind on a strip of
 the input.
+
+For 8 samples, 3 taps t0 t1 t2 at stride 2 with reflection, and the convolution's result c0..c7:
+
+    output 0     t1 c0 + (t0 + t2) c1       a piece of its own, with the taps (t1, t0 + t2)
+    outputs 1-3  t0 c1 + t1 c2 + t2 c3, ... the main piece: blur, then convolve at stride 2
+
+In two dimensions the pieces are the main one, a row, a column and their corner.
 """
 
 import itertools
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
-from ..._backends.kernels import ConvProblem
+import torch
+from torch import Tensor
+
+from ..._backends.registry import Backend, Declined, Run
 from ..._core.geometry import CIRCULAR, REFLECT, ZEROS, Axis, Taps, Window, border, identity_window
-from ..._core.memo import memoize
+from ..._core.layout import accumulation_dtype, conformed, conv_layouts
+from ..._core.problems import ConvPass, ConvProblem
+from .staged import blurs, inner_blur, outer_blur
 
 Region = tuple[slice, slice, slice, slice]
 
@@ -39,7 +51,84 @@ class _Part(NamedTuple):
     blanks: tuple[slice, ...]
 
 
-@memoize
+class BorderSplit:
+    """`build` gives the default route of each piece."""
+
+    def __init__(self, backend: Backend, problem: ConvProblem, build: Callable[..., Run]) -> None:
+        self.backend, self.problem, self.build = backend, problem, build
+        self.pieces = split(problem)
+        if not self.pieces:
+            raise Declined
+
+    def blur_conv(self) -> Run:
+        blur, runs = self._inner_blur(), self._runs("blur_conv")
+        problem, single = self.problem, self.problem._replace(batch=1, channels_last=False)
+        gain = blurs(self.backend, single, outer_blur(problem), 1)
+
+        def run(x: Tensor, weight: Tensor, bias: Tensor | None, _: None) -> Tensor:
+            x = blur(x)
+            parts = (_blank(each(_strip_of(x, p), weight, None, None, None), p) for p, each in runs)
+            total = next(parts)
+            for piece, part in zip(self.pieces[1:], parts, strict=True):
+                total[piece.outputs].add_(part)
+            if bias is not None:
+                ones = x.new_ones((1, 1, *problem.conv.output_size))
+                total.addcmul_(bias[:, None, None], gain(ones))
+            return total
+
+        return run
+
+    def blur_conv_input_grad(self) -> Run:
+        unblur, runs = self._inner_blur(transpose=True), self._runs("blur_conv_input_grad")
+
+        def run(grad: Tensor, weight: Tensor, _: None) -> Any:
+            parts = (each(_share(grad, piece), weight, None) for piece, each in runs)
+            total = next(parts)
+            for piece, part in zip(self.pieces[1:], parts, strict=True):
+                total[piece.inputs].add_(part)
+            return unblur(total)
+
+        return run
+
+    def blur_conv_weight_grad(self) -> Run:
+        blur, runs = self._inner_blur(), self._runs("blur_conv_weight_grad")
+        layout = conv_layouts(self.problem)[1]
+
+        def run(grad: Tensor, x: Tensor, _: None) -> Tensor:
+            x = blur(x)
+            total = torch.zeros_like(layout.empty(x), dtype=accumulation_dtype(x.dtype))
+            for piece, each in runs:
+                total += each(_share(grad, piece), _strip_of(x, piece), None)
+            return conformed(total.to(x.dtype), layout)
+
+        return run
+
+    def _inner_blur(self, transpose: bool = False) -> Run:
+        problem = self.problem
+        return blurs(self.backend, problem, inner_blur(problem), problem.in_channels, transpose)
+
+    def _runs(self, step: ConvPass) -> list[tuple[Piece, Run]]:
+        return [(piece, self.build(self.backend, step, piece.problem)) for piece in self.pieces]
+
+
+def _blank(result: Tensor, piece: Piece) -> Tensor:
+    for region in piece.blanks:
+        result[region].zero_()
+    return result
+
+
+def _strip_of(x: Tensor, piece: Piece) -> Tensor:
+    return conformed(x[piece.inputs], conv_layouts(piece.problem)[0])
+
+
+def _share(grad: Tensor, piece: Piece) -> Tensor:
+    """The part of the output gradient that belongs to `piece`."""
+    share, layout = grad[piece.outputs], conv_layouts(piece.problem)[2]
+    return (
+        _blank(layout.empty(grad).copy_(share), piece) if piece.blanks else conformed(share, layout)
+    )
+
+
 def split(problem: ConvProblem) -> tuple[Piece, ...]:
     """The pieces of the convolution and outer blur of `problem`, or none if it does not split.
 

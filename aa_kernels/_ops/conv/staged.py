@@ -1,14 +1,16 @@
 """A blur and a convolution as a backend's blur kernel around a bare convolution.
 
-The blur kernel also does what that convolution cannot: padding modes, uneven padding, and the
-shift of each sample by its phase.
+A bare convolution has zero padding and no blur. The blur kernel does all that it cannot: padding
+modes, uneven padding, and the shift of each sample by its phase.
 """
 
-from typing import NamedTuple
+import contextlib
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
-from ..._backends.kernels import ConvProblem, Kernels
+from ..._backends.registry import Backend, Declined, Run
 from ..._core.geometry import (
     CIRCULAR,
     ZEROS,
@@ -19,76 +21,126 @@ from ..._core.geometry import (
     conv_window,
     identity_window,
 )
-from ..._core.layout import empty_maps
-from ..._core.memo import memoize
-from . import bare
+from ..._core.layout import Layout, conformed, conv_layouts, dense_layout
+from ..._core.op import allocating
+from ..._core.problems import ConvPass, ConvProblem
 
 
-class _Step(NamedTuple):
+class Stage(NamedTuple):
     window: Window
     takes_phase: bool
 
 
-class _Route(NamedTuple):
-    before: tuple[_Step, ...]
+class _Stages(NamedTuple):
+    before: tuple[Stage, ...]
     conv: ConvProblem
-    after: tuple[_Step, ...]
+    after: tuple[Stage, ...]
 
 
-def forward(
-    kernels: Kernels,
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    phase: Tensor | None,
+class Staged:
+    """With `convolves`, the backend's own kernel takes the bare convolution from PyTorch."""
+
+    def __init__(self, backend: Backend, problem: ConvProblem, convolves: bool = False) -> None:
+        self.backend, self.problem, self.convolves = backend, problem, convolves
+        self.before, self.bare, self.after = _stages(problem)
+
+    def blur_conv(self) -> Run:
+        before, after = self._blurs(self.before, "input"), self._blurs(self.after, "output")
+        convolve = self._bare("blur_conv")
+        return lambda x, weight, bias, phase: after(
+            convolve(before(x, phase), weight, bias, None, None), phase
+        )
+
+    def blur_conv_input_grad(self) -> Run:
+        after = self._blurs(self.after, "output", transpose=True)
+        before = self._blurs(self.before, "input", transpose=True)
+        convolve = self._bare("blur_conv_input_grad")
+        return lambda grad, weight, phase: before(convolve(after(grad, phase), weight, None), phase)
+
+    def blur_conv_weight_grad(self) -> Run:
+        after = self._blurs(self.after, "output", transpose=True)
+        before, correlate = self._blurs(self.before, "input"), self._bare("blur_conv_weight_grad")
+        return lambda grad, x, phase: correlate(after(grad, phase), before(x, phase), None)
+
+    def _blurs(self, stages: tuple[Stage, ...], side: str, transpose: bool = False) -> Run:
+        channels = self.problem.in_channels if side == "input" else self.problem.out_channels
+        return blurs(self.backend, self.problem, stages, channels, transpose)
+
+    def _bare(self, step: ConvPass) -> Run:
+        x, weight, y = conv_layouts(self.bare)
+        result = {"blur_conv": y, "blur_conv_input_grad": x, "blur_conv_weight_grad": weight}[step]
+        if not self.convolves:
+            return _in_pytorch(
+                step, self.bare, self.backend.convolution_dtype(step, self.bare), result
+            )
+        if not (self.before or self.after):
+            raise Declined  # That is the one-pass route.
+        return allocating(self.backend.kernel(step, self.bare), result)
+
+
+def blurs(
+    backend: Backend,
     problem: ConvProblem,
-) -> Tensor:
-    route = _route(problem)
-    blurred = apply(kernels, route.before, x, phase, problem)
-    y = bare.forward(kernels, blurred, weight, bias, route.conv)
-    return apply(kernels, route.after, y, phase, problem)
+    stages: tuple[Stage, ...],
+    channels: int,
+    transpose: bool = False,
+) -> Run:
+    """A function of the maps and their phase that runs the stages, or their transposes."""
+    runs = []
+    for window, takes_phase in reversed(stages) if transpose else stages:
+        blur = problem.blurring(window, channels, takes_phase)
+        kernel = backend.kernel("blur_transpose" if transpose else "blur", blur)
+        shape = blur.input_shape if transpose else blur.output_shape
+        runs.append((allocating(kernel, dense_layout(shape, blur.channels_last)), takes_phase))
+
+    def run(x: Tensor, phase: Tensor | None = None) -> Tensor:
+        for step, takes_phase in runs:
+            x = step(x, phase if takes_phase else None)
+        return x
+
+    return run
 
 
-def input_grad(
-    kernels: Kernels, grad: Tensor, weight: Tensor, phase: Tensor | None, problem: ConvProblem
-) -> Tensor:
-    route = _route(problem)
-    grad = apply_transposes(kernels, route.after, grad, phase, problem)
-    gradient = bare.input_grad(kernels, grad, weight, route.conv)
-    return apply_transposes(kernels, route.before, gradient, phase, problem)
+def _in_pytorch(step: ConvPass, problem: ConvProblem, dtype: torch.dtype, result: Layout) -> Run:
+    rows, cols = problem.conv.rows, problem.conv.cols
+    stride, dilation = (rows.stride, cols.stride), (rows.dilation, cols.dilation)
+    options = stride, (rows.pad, cols.pad), dilation, False, (0, 0), problem.groups
+    backward, is_widened = torch.ops.aten.convolution_backward.default, dtype != problem.dtype
+
+    def run(first: Tensor, second: Tensor, bias: Tensor | None, *_: Any) -> Tensor:
+        if is_widened:
+            first, second = first.to(dtype), second.to(dtype)
+            bias = None if bias is None else bias.to(dtype)
+        if step == "blur_conv":
+            device = first.device.type
+            with torch.autocast(device, enabled=False) if is_widened else contextlib.nullcontext():
+                y = torch.convolution(first, second, bias, *options)
+        else:  # Only the layout of a tensor matters to its own gradient.
+            of_input, blank = step == "blur_conv_input_grad", result.empty(first)
+            x, weight = (blank, second) if of_input else (second, blank)
+            wanted = [of_input, not of_input, False]
+            y = backward(first, x, weight, None, *options, wanted)[wanted.index(True)]
+        # PyTorch also follows the weight's layout and autocast; our ops follow the input alone.
+        return conformed(y.to(problem.dtype), result)
+
+    return run
 
 
-def weight_grad(
-    kernels: Kernels,
-    grad: Tensor,
-    x: Tensor,
-    phase: Tensor | None,
-    out: Tensor,
-    problem: ConvProblem,
-) -> Tensor:
-    """Returns the gradient with the strides of `out`, which it may use."""
-    route = _route(problem)
-    grad = apply_transposes(kernels, route.after, grad, phase, problem)
-    blurred = apply(kernels, route.before, x, phase, problem)
-    return bare.weight_grad(kernels, grad, blurred, out, route.conv)
+def inner_blur(problem: ConvProblem) -> tuple[Stage, ...]:
+    return () if problem.blur.is_identity else (Stage(problem.blur, False),)
 
 
-def inner_blur(problem: ConvProblem) -> tuple[_Step, ...]:
-    return () if problem.blur.is_identity else (_Step(problem.blur, False),)
+def outer_blur(problem: ConvProblem) -> tuple[Stage, ...]:
+    return () if problem.outer is None else (Stage(problem.outer, False),)
 
 
-def outer_blur(problem: ConvProblem) -> tuple[_Step, ...]:
-    return () if problem.outer is None else (_Step(problem.outer, False),)
-
-
-@memoize
-def _route(problem: ConvProblem) -> _Route:
+def _stages(problem: ConvProblem) -> _Stages:
     blur, conv = problem.blur, problem.conv
     after = outer_blur(problem)
     shifts = problem.has_phase
     if shifts and conv.mode != CIRCULAR and any(a.extent % a.stride for a in conv[:2]):
         # The last output folds back onto another phase, which no strided convolution can do.
-        after = (_Step(_copy(_subsample(conv.rows), _subsample(conv.cols), conv.mode), True),)
+        after = (Stage(_copy(_subsample(conv.rows), _subsample(conv.cols), conv.mode), True),)
         rows, cols = (a._replace(stride=1, period=1, out=a.extent) for a in conv[:2])
         conv, shifts = conv._replace(rows=rows, cols=cols), False
     axes = (conv.rows, conv.cols)
@@ -101,7 +153,7 @@ def _route(problem: ConvProblem) -> _Route:
                 for b, c in zip(blur[:2], axes, strict=True)
             )
             return _around(
-                problem, (_Step(blur._replace(rows=rows, cols=cols), shifts),), (1, 1), (0, 0), ()
+                problem, (Stage(blur._replace(rows=rows, cols=cols), shifts),), (1, 1), (0, 0), ()
             )
     first = inner_blur(problem)
     if not shifts and all(_pads_natively(axis, conv.mode) for axis in axes):
@@ -114,25 +166,25 @@ def _route(problem: ConvProblem) -> _Route:
             for b, p in zip(blur[:2], pad[:2], strict=True)
         )
         return _around(
-            problem, (_Step(blur._replace(rows=rows, cols=cols), shifts),), stride, (0, 0), after
+            problem, (Stage(blur._replace(rows=rows, cols=cols), shifts),), stride, (0, 0), after
         )
-    return _around(problem, (*first, _Step(pad, shifts)), stride, (0, 0), after)
+    return _around(problem, (*first, Stage(pad, shifts)), stride, (0, 0), after)
 
 
 def _around(
     problem: ConvProblem,
-    before: tuple[_Step, ...],
+    before: tuple[Stage, ...],
     stride: Pair,
     padding: Pair,
-    after: tuple[_Step, ...],
-) -> _Route:
+    after: tuple[Stage, ...],
+) -> _Stages:
     size = before[-1].window.output_size if before else problem.input_shape[2:]
     (rows, cols), (top, left) = problem.conv[:2], padding
     dilation, widths = (rows.dilation, cols.dilation), (left, left, top, top)
     options = Conv(stride, widths, dilation, problem.groups, "zeros")
     window = conv_window(options, (rows.width, cols.width), *size)
     conv = problem._replace(has_phase=False, blur=identity_window(*size), conv=window, outer=None)
-    return _Route(before, conv, after)
+    return _Stages(before, conv, after)
 
 
 def _pads_natively(axis: Axis, mode: int) -> bool:
@@ -153,34 +205,3 @@ def _pad(axis: Axis, shifts: bool) -> Axis:
 
 def _subsample(axis: Axis) -> Axis:
     return axis._replace(size=axis.extent, width=1, dilation=1, pad=0)
-
-
-def apply(
-    kernels: Kernels,
-    steps: tuple[_Step, ...],
-    x: Tensor,
-    phase: Tensor | None,
-    problem: ConvProblem,
-) -> Tensor:
-    for window, takes_phase in steps:
-        out = empty_maps(x, (*x.shape[:2], *window.output_size), problem.channels_last)
-        kernels.blur(x, phase if takes_phase else None, out, problem.channels_last, window)
-        x = out
-    return x
-
-
-def apply_transposes(
-    kernels: Kernels,
-    steps: tuple[_Step, ...],
-    grad: Tensor,
-    phase: Tensor | None,
-    problem: ConvProblem,
-) -> Tensor:
-    for window, takes_phase in reversed(steps):
-        shape = (*grad.shape[:2], window.rows.size, window.cols.size)
-        out = empty_maps(grad, shape, problem.channels_last)
-        kernels.blur_transpose(
-            grad, phase if takes_phase else None, out, problem.channels_last, window
-        )
-        grad = out
-    return grad

@@ -2,6 +2,8 @@
 
 #include <climits>
 
+#include "cache.h"
+
 namespace aa::cpu {
 namespace {
 
@@ -65,52 +67,58 @@ ClassifiedPlan::ClassifiedPlan(AxisPlan plan)
   }
 }
 
-Blocks::Blocks(const ConvParams& params, Pass pass, int64_t depth, int value_bytes, int64_t workers)
-    : phases_(params.phase, params.conv),
-      is_winograd_(winograd_pays(params, pass)),
-      cols_(whole(plan(params, col_patches(params), pass, is_winograd_))),
-      batch_(params.x.batch) {
-  const AxisPlan rows = plan(params, row_patches(params), pass, is_winograd_);
-  is_winograd_ = combines_taps(cols_) || combines_taps(rows);
+static Partition partition(const ConvParams& params, Pass pass, int64_t depth, int value_bytes,
+                           int64_t workers) {
+  const bool pays = winograd_pays(params, pass);
+  ClassifiedPlan cols(whole(plan(params, col_patches(params), pass, pays)));
+  const AxisPlan rows = plan(params, row_patches(params), pass, pays);
+  Partition cut{combines_taps(cols) || combines_taps(rows), std::move(cols), {}, 0};
   const int height = rows.outputs();
-  const double inputs = std::max(double(rows.inputs()) * cols_.inputs(), 1.0);
-  const double sums = std::max(double(rows.products.size()) * cols_.sums(), 1.0);
+  const double inputs = std::max(double(rows.inputs()) * cut.cols.inputs(), 1.0);
+  const double sums = std::max(double(rows.products.size()) * cut.cols.sums(), 1.0);
   // Behind a few input channels, it is a chunk's sums that fill the cache.
   const int64_t outputs = (pass == Pass::input_grad ? params.x : params.y).channels;
   const double held = depth < 16 ? sums * std::min<int64_t>(outputs, 128) : 0;
   const double bytes = std::max(inputs * depth, held) * value_bytes;
   double samples;  // per block; a fraction cuts each sample into bands
-  if (is_winograd_ && cols_.kinds.size() > params.conv.cols.width) {
+  if (cut.is_winograd && cut.cols.kinds.size() > params.conv.cols.width) {
     // Winograd has many classes, and only a block sized for the L3 cache gives each enough rows.
     samples = std::min((8 << 20) / bytes, 4096 / inputs);
   } else {
     // Sized for the L2 cache, but with rows enough to repay loading each chunk's weights.
-    const double classes = double(cols_.classes.size()) * cols_.classes.size();
+    const double classes = double(cut.cols.classes.size()) * cut.cols.classes.size();
     const int64_t group = params.x.channels / params.groups;
     const double least_rows = group >= 256 || pass == Pass::weight_grad ? 384 : 192;
     samples =
         std::max((256 << 10) / bytes, std::min(least_rows * classes / sums, (8 << 20) / bytes));
   }
-  samples_ = even_part(ceil_div(batch_, workers), int64_t(samples + 0.25));
+  cut.samples = even_part(ceil_div(params.x.batch, workers), int64_t(samples + 0.25));
   int64_t bands = samples < 0.75 ? int64_t(1 / samples + 0.75) : 1;
-  if (batch_ < workers) bands = round_up(bands, ceil_div(workers, batch_));
+  if (params.x.batch < workers) bands = round_up(bands, ceil_div(workers, params.x.batch));
   for (int band = 1, begin = 0; begin < height; ++band) {
     const int end =
         cheapest_cut(rows.scatters[0], std::max<int>(int64_t(band) * height / bands, begin + 1));
-    bands_.push_back({ClassifiedPlan(rows.excerpt(begin, end)), begin});
+    cut.bands.push_back({ClassifiedPlan(rows.excerpt(begin, end)), begin});
     begin = end;
   }
+  return cut;
 }
 
-Blocks::Blocks(const Blocks& winograd, const ConvParams& params, Pass pass)
-    : phases_(winograd.phases_),
-      is_winograd_(false),
-      cols_(whole(plan(params, col_patches(params), pass, false))),
-      batch_(winograd.batch_),
-      samples_(winograd.samples_) {
+Blocks::Blocks(const ConvParams& params, Pass pass, int64_t depth, int value_bytes, int64_t workers)
+    : phases_(params.phase, params.conv),
+      batch_(params.x.batch),
+      cut_(cached_tables(params, {int64_t(pass), depth, value_bytes, workers},
+                         [&] { return partition(params, pass, depth, value_bytes, workers); })) {}
+
+Blocks::Blocks(const Blocks& winograd, const ConvParams& params, Pass pass) : Blocks(winograd) {
   const AxisPlan rows = plan(params, row_patches(params), pass, false);
-  for (const auto& [band, begin] : winograd.bands_)
-    bands_.push_back({ClassifiedPlan(rows.excerpt(begin, begin + band.outputs())), begin});
+  Partition direct{false,
+                   ClassifiedPlan(whole(plan(params, col_patches(params), pass, false))),
+                   {},
+                   cut_->samples};
+  for (const auto& [band, begin] : cut_->bands)
+    direct.bands.push_back({ClassifiedPlan(rows.excerpt(begin, begin + band.outputs())), begin});
+  cut_ = std::make_shared<const Partition>(std::move(direct));
 }
 
 }  // namespace aa::cpu

@@ -36,6 +36,18 @@ struct Block {
 
 enum class Pass { forward, input_grad, weight_grad };
 
+// Both axes' plans, with the rows cut into bands and the batch into runs of `samples`.
+struct Partition {
+  struct Band {
+    ClassifiedPlan rows;
+    int first_row;
+  };
+  bool is_winograd;
+  ClassifiedPlan cols;
+  std::vector<Band> bands;
+  int64_t samples;
+};
+
 class Blocks {
  public:
   // `depth` gathered channels of `value_bytes` each must fit; the count divides among `workers`.
@@ -44,15 +56,15 @@ class Blocks {
   // The same blocks under the direct plan.
   Blocks(const Blocks& winograd, const ConvParams& params, Pass pass);
 
-  bool is_winograd() const { return is_winograd_; }
-  const ClassifiedPlan& cols() const { return cols_; }
+  bool is_winograd() const { return cut_->is_winograd; }
+  const ClassifiedPlan& cols() const { return cut_->cols; }
   const Phases& phases() const { return phases_; }
-  int64_t count() const { return ceil_div(batch_, samples_) * bands_.size(); }
+  int64_t count() const { return ceil_div(batch_, cut_->samples) * cut_->bands.size(); }
 
   Block operator[](int64_t index) const {
-    const int64_t band = index % bands_.size(), sample = index / bands_.size() * samples_;
-    return {index, sample, std::min(samples_, batch_ - sample), bands_[band].first_row,
-            bands_[band].rows};
+    const auto& [rows, first_row] = cut_->bands[index % cut_->bands.size()];
+    const int64_t sample = index / cut_->bands.size() * cut_->samples;
+    return {index, sample, std::min(cut_->samples, batch_ - sample), first_row, rows};
   }
 
   // Some samples of block `index`.
@@ -86,14 +98,14 @@ class Blocks {
   void for_each_class(const Block& block, int64_t input_stride, int64_t sum_stride,
                       std::vector<int64_t>& inputs, std::vector<int64_t>& sums, Body&& body) const {
     for (const SumClass& down : block.rows.classes) {
-      for (const SumClass& across : cols_.classes) {
+      for (const SumClass& across : cols().classes) {
         const size_t count = block.samples * down.members.size() * across.members.size();
         inputs.resize(count), sums.resize(count);
         int64_t *input = inputs.data(), *sum = sums.data();
         for (int64_t sample = 0; sample < block.samples; ++sample) {
           for (const auto row : down.members) {
-            const int64_t input_row = (sample * block.rows.inputs() + row.source) * cols_.inputs();
-            const int64_t sum_row = (sample * block.rows.sums() + row.sum) * cols_.sums();
+            const int64_t input_row = (sample * block.rows.inputs() + row.source) * cols().inputs();
+            const int64_t sum_row = (sample * block.rows.sums() + row.sum) * cols().sums();
             for (const auto col : across.members) {
               *input++ = (input_row + col.source) * input_stride;
               *sum++ = (sum_row + col.sum) * sum_stride;
@@ -115,15 +127,8 @@ class Blocks {
   }
 
   Phases phases_;
-  bool is_winograd_;
-  ClassifiedPlan cols_;
-  struct Band {
-    ClassifiedPlan rows;
-    int first_row;
-  };
-  std::vector<Band> bands_;
   int64_t batch_;
-  int64_t samples_;  // per block
+  std::shared_ptr<const Partition> cut_;
 };
 
 // One thread's gathered inputs. Chunks that read the same channels of a block share them.

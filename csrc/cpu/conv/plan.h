@@ -4,6 +4,21 @@
 //
 // Two such plans, one per axis, describe the whole op. Borders and phases are in the tables, and
 // the input gradient is the transposed plan.
+//
+// For samples x0..x3, taps a, b, c and two outputs at stride 1, the direct plan has 6 products:
+//
+//     gather   x0, x1, x2, x3          kinds  a, b, c
+//     sums     x0 a + x1 b + x2 c, x1 a + x2 b + x3 c, which are the outputs
+//
+// Winograd's plan has 4, for the price of additions on both sides:
+//
+//     gather   x0 - x2, (x1 + x2) / 2, (x2 - x1) / 2, x3 - x1
+//     kinds    a, a + b + c, a - b + c, c          (the weight transform)
+//     sums     m0..m3, each one gathered value times its kind
+//     scatter  m0 + m1 + m2, m1 - m2 + m3
+//
+// A blur before the convolution only lengthens the rows of `gather`. With channels, each product
+// is a matrix product, [pixels, inputs] by [inputs, outputs], so the additions cost little.
 #pragma once
 
 #include "../base/table.h"

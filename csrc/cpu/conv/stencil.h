@@ -3,6 +3,7 @@
 
 #include "../base/prefetch.h"
 #include "../base/tiling.h"
+#include "cache.h"
 #include "plan.h"
 
 namespace aa::cpu {
@@ -31,29 +32,13 @@ inline std::vector<Run> find_runs(const Products& cols, int step, int source_ste
   return runs;
 }
 
-// Both axes' plans for one pass, cut into tasks. `from` and `to` are swapped for a transpose.
-template <class T>
-struct Stencil {
-  using R = Accumulator<T>;
-  static constexpr int L = kLanes<T>;
-
-  FeatureMaps from, to;
-  Phases phases;
+// Both axes' plans for one pass.
+struct StencilPlans {
   FoldedPlan rows, cols;
-  std::vector<std::vector<Run>> runs;  // by phase
-  Tiling tiling;
-  bool in_place;  // whether vectors can run over the tensors as they are
-  int64_t kind_stride;
+  std::vector<std::vector<Run>> runs;  // by phase; they point into `cols`
 
-  Stencil(const ConvParams& p, bool transpose, int longest_run)
-      : from(transpose ? p.y : p.x),
-        to(transpose ? p.x : p.y),
-        phases(p.phase, p.conv),
-        rows(folded_plan(row_patches(p))),
-        cols(folded_plan(col_patches(p))),
-        tiling(to, 2 * L),
-        in_place(to.channels_last && to.channels >= L),
-        kind_stride(round_up(to.channels, L) | L) {
+  StencilPlans(const ConvParams& p, bool transpose, int longest_run)
+      : rows(folded_plan(row_patches(p))), cols(folded_plan(col_patches(p))) {
     const int stride = total_col_stride(p);
     for (Products& products : rows.products)
       if (transpose) products = products.transposed();
@@ -62,6 +47,34 @@ struct Stencil {
       runs.push_back(
           find_runs(products, transpose ? stride : 1, transpose ? 1 : stride, longest_run));
     }
+  }
+  StencilPlans(StencilPlans&&) = default;
+};
+
+// Those plans, cut into tasks. `from` and `to` are swapped for a transpose.
+template <class T>
+struct Stencil {
+  using R = Accumulator<T>;
+  static constexpr int L = kLanes<T>;
+
+  FeatureMaps from, to;
+  Phases phases;
+  std::shared_ptr<const StencilPlans> plans;
+  const FoldedPlan &rows = plans->rows, &cols = plans->cols;
+  const std::vector<std::vector<Run>>& runs = plans->runs;
+  Tiling tiling;
+  bool in_place;  // whether vectors can run over the tensors as they are
+  int64_t kind_stride;
+
+  Stencil(const ConvParams& p, bool transpose, int longest_run)
+      : from(transpose ? p.y : p.x),
+        to(transpose ? p.x : p.y),
+        phases(p.phase, p.conv),
+        plans(cached_tables(p, {transpose, longest_run},
+                            [&] { return StencilPlans(p, transpose, longest_run); })),
+        tiling(to, 2 * L),
+        in_place(to.channels_last && to.channels >= L),
+        kind_stride(round_up(to.channels, L) | L) {
     const int64_t row_bytes = from.area() * round_up(tiling.group, L) * sizeof(R) / to.height + 1;
     tiling.limit_rows(std::max<int64_t>(kStencilBandBytes / row_bytes, in_place ? 1 : 12));
     tiling.share_among_threads();

@@ -1,5 +1,5 @@
 // The convolutions that have one-pass kernels: a 3-tap blur at stride 1, then a centred 3x3 or 1x1
-// convolution at stride 2. `can_fuse` in aa_kernels/_backends/cuda.py lets only these through.
+// convolution at stride 2. `_has_kernel` in aa_kernels/_backends/cuda.py lets only these through.
 //
 // Output `o` is centred on position `2 * o + phase`. Kernels leave positions unfolded: the
 // convolution pads with zeros, which is a mask, or both steps are circular and so commute with it.

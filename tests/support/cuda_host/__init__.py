@@ -16,7 +16,7 @@ import torch
 from backends import Backend
 
 from aa_kernels._backends import registry
-from aa_kernels._backends.cuda import CudaKernels
+from aa_kernels._backends.cuda import CudaBackend
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[2]
@@ -73,14 +73,10 @@ def build():
     return folder / "library.so"
 
 
-class EmulatedKernels(CudaKernels):
-    device_type = "cpu"
-
-
 @functools.cache
 def load():
     torch.ops.load_library(build())
-    kernels = EmulatedKernels("aa_kernels_emulated")
+    kernels = CudaBackend(NAME, "cpu", "aa_kernels_emulated")
     kernels.ops.emulate(*MACHINES["sm_90a"])
     return kernels
 

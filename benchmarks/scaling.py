@@ -1,15 +1,13 @@
-"""`python -m benchmarks.sweep.scaling`: how each op uses threads, and grows with its input."""
+"""Shows how each op uses threads, and how it grows with its input."""
 
-import itertools
 import math
-import statistics
+from argparse import ArgumentParser, Namespace
 from typing import Any
 
-import torch
-
-from .. import machine
-from .configurations import PHOTOGRAPH, Configuration
-from .timing import make_calls
+from . import machine
+from .options import matching
+from .sweep.configurations import PHOTOGRAPH, Configuration
+from .sweep.timing import make_calls
 
 USUAL = (8, 64, 56, 56)
 TENFOLD = {"batch": (80, 64, 56, 56), "area": (8, 64, 176, 178)}
@@ -46,32 +44,33 @@ def configure(kind: str, shape: tuple[int, ...], channels_last: bool) -> Configu
 
 def thread_gain(c: Configuration) -> float:
     """The speed-up of all threads over one."""
-    call, counts = make_calls(c, with_peers=False)["ours"], (1, torch.get_num_threads())
-    machine.settled_seconds(call)
-    times: list[list[float]] = [[], []]
-    for _, (count, found) in itertools.product(range(3), zip(counts, times)):
-        with machine.thread_count(count):
-            found.append(machine.seconds_per_call(call))
-    return min(times[0]) / min(times[1])
+    call = make_calls(c, with_peers=False)["ours"]
+    calls = {"one": machine.thread_count(1)(call), "all": call}
+    seconds = machine.against_peers(calls, (), 0.1)
+    return seconds["one"] / seconds["all"]
 
 
 def cost_per_value(c: Configuration) -> tuple[float, float]:
     """Seconds, and bytes of resident memory at the peak, which counts the kernels' scratch."""
-    call, values = make_calls(c, with_peers=False)["ours"], math.prod(c.shape)
-    call()
-    peak = machine.peak_resident_bytes(call)
-    seconds = statistics.median(machine.settled_seconds(call) for _ in range(7))
-    return seconds / values, peak / values
+    calls, values = make_calls(c, with_peers=False), math.prod(c.shape)
+    seconds = machine.against_peers(calls, (), 0.1)["ours"]
+    return seconds / values, machine.peak_resident_bytes(calls["ours"]) / values
 
 
-def main() -> None:
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--op", nargs="+", default=["*"], metavar="PATTERN", help="; ".join(OPTIONS)
+    )
+
+
+def run(options: Namespace) -> None:
     machine.prepare()
     print(
         machine.describe("cpu", "cpp")["hardware"], "float32, with backward", sep=", ", end="\n\n"
     )
     growths = [f"{what} per value, 10x {name}" for name in TENFOLD for what in ("Time", "Memory")]
     print("| Op | Gain from threads |", " | ".join(growths), "|\n" + "| --- " * 6 + "|")
-    for kind in OPTIONS:
+    for kind in matching(OPTIONS, options.op):
         by_layout = []
         for channels_last in (False, True):
             figures = [thread_gain(configure(kind, (1, 3, *PHOTOGRAPH), channels_last))]
@@ -82,7 +81,3 @@ def main() -> None:
             by_layout.append(figures)
         cells = (f"{planar:.2f} / {last:.2f}" for planar, last in zip(*by_layout))
         print(f"| {kind} |", " | ".join(cells), "|", flush=True)
-
-
-if __name__ == "__main__":
-    main()
