@@ -43,8 +43,15 @@ def blur_pools(x: Tensor) -> tuple[Any, Any]:
 
 
 def portable_pools(x: Tensor, transform: Any = lambda layer: layer) -> tuple[Any, Any]:
-    ours = aa.use_backend("portable")(aa.nn.BlurPool2d())
-    return transform(timm.layers.BlurPool2d(x.shape[1]).to(x.device)), transform(ours)
+    """Both pay for choosing the backend."""
+    layers = timm.layers.BlurPool2d(x.shape[1]).to(x.device), aa.nn.BlurPool2d()
+    theirs, ours = (transform(partial(_portably, layer)) for layer in layers)
+    return theirs, ours
+
+
+def _portably(layer: nn.Module, x: Tensor) -> Any:
+    with aa.use_backend("portable"):
+        return layer(x)
 
 
 def against_conv(layer: Callable[..., Any], x: Tensor) -> tuple[Any, Any]:
@@ -124,7 +131,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def make_call(model: Any, x: Tensor, trains: bool, dtype: torch.dtype) -> Call:
-    """With `trains`, a step of SGD for a classifier, and the input gradient for a layer."""
+    """With `trains`, a step of SGD for a classifier, and the gradients for a layer."""
     if isinstance(model, nn.Module):
         layout = torch.contiguous_format if x.is_contiguous() else torch.channels_last
         model = copy.deepcopy(model).train(trains)
@@ -134,7 +141,10 @@ def make_call(model: Any, x: Tensor, trains: bool, dtype: torch.dtype) -> Call:
         return partial(forward, x)
     if (y := forward(x).detach()).dim() > 2:
         maps = x.detach().requires_grad_()
-        return lambda: torch.autograd.grad(forward(maps), maps, y)
+        owner = model.keywords.values() if isinstance(model, partial) else ()
+        leaves = [maps, *(t for t in owner if isinstance(t, Tensor))]
+        leaves += model.parameters() if isinstance(model, nn.Module) else ()
+        return lambda: torch.autograd.grad(forward(maps), leaves, y)
     optimiser, labels = torch.optim.SGD(model.parameters(), 1e-4), y.argmin(1)
 
     def training_step() -> None:

@@ -20,6 +20,8 @@ MODULES = {"cpp": ".cpu", "triton": ".triton", "cuda": ".cuda"}
 # For each device, the backends that a call tries in turn, and those that tuning tries too.
 DEFAULTS = {"cpu": ("cpp",), "cuda": ("triton",)}
 ALTERNATIVES = {"cuda": ("cuda",)}
+# Each backend and compute capability on which `make gpu-check` has passed.
+PROVEN: set[tuple[str, tuple[int, int]]] = set()
 
 Launch = Callable[..., None]  # Takes an op's tensors, and then the outputs to fill.
 Planner = Callable[[Any], Launch | None]  # Takes a problem, and may decline it.
@@ -37,6 +39,9 @@ class Route(NamedTuple):
     name: str
     reason: str
     run: Run
+
+    def __str__(self) -> str:
+        return f"{self.backend} {self.name}"
 
 
 class Backend:
@@ -61,6 +66,12 @@ class Backend:
 
     def takes(self, op: str, problem: Any) -> bool:
         return op in self.planners and self.planners[op](problem) is not None
+
+    def is_proven(self, device: torch.device) -> bool:
+        """Whether its tests have passed on such a device. If not, each kernel is checked first."""
+        return (
+            device.type != "cuda" or (self.name, torch.cuda.get_device_capability(device)) in PROVEN
+        )
 
     def why_staged(self, step: ConvPass, problem: ConvProblem) -> str | None:
         """Why a blur and a bare convolution should beat the one-pass kernel, if they should."""

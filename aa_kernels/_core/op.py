@@ -5,6 +5,7 @@ time, the options are parsed, the call is checked, and a route is chosen and bui
 results only allocates and launches, and serves every later call.
 """
 
+import contextlib
 import marshal
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from torch import Tensor
 from torch.compiler import is_compiling
 
 from .. import _plain as plain
-from .._backends import explaining, portable, registry, tuning
+from .._backends import explaining, first_use, portable, registry, tuning
 from .._backends.registry import AUTO, PORTABLE, REFERENCE, Backend, Declined, Route, Run, request
 from . import torch_compat
 from .layout import Layout, conformed, same_order
@@ -76,9 +77,17 @@ class Op(ABC, Generic[Options]):
         """Raises `Declined` if the backend cannot take that route."""
         return allocating(backend.kernel(self.name, call.problem), *call.outputs)
 
+    def build_portable(self, options: Options, call: Call, *tensors: Any) -> Run:
+        """For a call that no kernel takes."""
+        return partial(self.define, portable, options)
+
     def portable_is_exact(self, problem: Any) -> bool:
         """Whether tuning may take the portable route, which need not round alike everywhere."""
         return True
+
+    def allowing_ties(self, options: Options, result: Any, expected: Any, *tensors: Any) -> Any:
+        """`expected`, or another result that is as right and is nearer to `result`."""
+        return expected
 
     def save(self, ctx: Any, output: Any, *tensors: Any) -> None:
         ctx.save_for_backward(*tensors)
@@ -137,7 +146,8 @@ class Op(ABC, Generic[Options]):
             parsed = parse(tensors, *options) if parse else options
             if parse and not (key and repr(marshal.loads(key[1])) == repr(options)):
                 return self._plan(tensors, parsed, backend)  # marshal keeps an array's bytes only.
-            plan = self._new_plan(tensors, parsed, backend, settings)
+            with torch.cuda.device(x.device) if x.is_cuda else contextlib.nullcontext():
+                plan = self._new_plan(tensors, parsed, backend, settings)
             if len(plans) >= MAX_PLANS:
                 plans.clear()
             if key and plan.route.reason is not tuning.POSTPONED:
@@ -152,12 +162,23 @@ class Op(ABC, Generic[Options]):
             return Plan(empty.run, options, empty, True)
         routes = (self.route_on(each, call) for each in backends)
         if (route := next(filter(None, routes), None)) is None:
-            name, steps = (REFERENCE, plain) if why_not == REFERENCE else (PORTABLE, portable)
+            name = REFERENCE if why_not == REFERENCE else PORTABLE
+            run: Run = partial(self.define, plain, options)
+            run = run if name == REFERENCE else self.build_portable(options, call, *tensors)
             reason = "it was asked for" if why_not == name else why_not
-            route = Route(name, "pytorch", reason, partial(self.define, steps, options))
-            return Plan(route.run, options, route, False)
-        if settings and settings.tunes:
-            route = tuning.fastest(self, call, tensors, options, route, settings)
+            return Plan(run, options, Route(name, "pytorch", reason, run), False)
+        choice = (
+            self,
+            call,
+            tensors,
+            options,
+            route,
+            settings or tuning.settings(backend, tensors[0]),
+        )
+        if fastest := settings and settings.tunes and tuning.fastest(*choice):
+            route = fastest
+        elif backend.startswith(AUTO) and not registry.require(route.backend).is_proven(device):
+            route = first_use.first_right(*choice)
         return Plan(reading(route.run, tensors, call.inputs), options, route, True)
 
     def route_on(self, backend: Backend, call: Call, name: str | None = None) -> Route | None:
@@ -174,19 +195,21 @@ class Op(ABC, Generic[Options]):
 
     def _watched(self, tensors: Tensors, options: Any, backend: str, parse: Any) -> Any:
         name = backend.removesuffix(registry.TUNED)
-        options = parse(tensors, *options) if parse else options
+        steps = None
         if is_compiling():
-            if name == REFERENCE or torch.onnx.is_in_onnx_export():
-                return self._spelled_out(plain, tensors, options)
-            if name == PORTABLE:
-                return self._spelled_out(portable, tensors, options)
+            is_plain = name == REFERENCE or torch.onnx.is_in_onnx_export()
+            steps = plain if is_plain else portable if name == PORTABLE else None
         elif is_transformed() or not registry.backends_for(backend, tensors[0].device.type)[0]:
             is_plain = name == REFERENCE or torch_compat.is_tracing() or tensors[0].is_meta
+            name, steps = (REFERENCE, plain) if is_plain else (PORTABLE, portable)
             reason = "a transform cannot see into a kernel" if is_transformed() else "no kernels"
-            name = REFERENCE if is_plain else PORTABLE
             explaining.note(parse or self.name, name, "pytorch", reason)
-            return self._spelled_out(plain if is_plain else portable, tensors, options)
-        return self._dispatch(options, backend, *tensors)
+            if type(tensors[0]) is Tensor and torch_compat.may_keep_constants():
+                return self._plan(tensors, options, name, parse).run(*tensors)
+        options = parse(tensors, *options) if parse else options
+        if steps is None:
+            return self._dispatch(options, backend, *tensors)
+        return self._spelled_out(steps, tensors, options)
 
     def _spelled_out(self, steps: Any, tensors: Tensors, options: Options) -> Any:
         self.check(options, *tensors)

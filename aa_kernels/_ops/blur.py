@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from .. import _plain as plain
+from .._backends import portable
+from .._backends.registry import Run
 from .._core import checks as check
 from .._core.geometry import Blur, Pair, blur_window
 from .._core.layout import dense_layout, is_channels_last, phase_layout
@@ -36,6 +38,11 @@ class BlurPool(Op[BlurOptions]):
         problem = PoolProblem(x.shape[0], x.shape[1], x.dtype, last, phase is not None, window)
         inputs = dense_layout(x.shape, last), phase_layout(problem.batch)
         return Call(problem, inputs, (dense_layout(problem.output_shape, last),))
+
+    def build_portable(self, options: BlurOptions, call: Call, *tensors: Any) -> Run:
+        if call.problem.has_phase or call.problem.window.only_copies or not call.problem.channels:
+            return super().build_portable(options, call, *tensors)
+        return portable.planned_blur(tensors[0], options.blur, *call.outputs)
 
     def portable_is_exact(self, problem: PoolProblem) -> bool:
         return not problem.has_phase or problem.window.only_copies
@@ -81,8 +88,8 @@ class BlurTranspose(Op[TransposeOptions]):
         ctx.save_for_backward(phase)
 
     def backward(self, ctx: Any, options: TransposeOptions, grad: Tensor) -> Gradients:
-        x = plain.with_layout(grad, options.channels_last)
-        return (blur((x, *ctx.saved_tensors), BlurOptions(options.blur), ctx.backend),)
+        y = blur((grad, *ctx.saved_tensors), BlurOptions(options.blur), ctx.backend)
+        return (plain.with_layout(y, options.channels_last),)
 
 
 def transpose_of(x: Tensor, blur: Blur) -> TransposeOptions:

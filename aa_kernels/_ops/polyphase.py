@@ -2,8 +2,10 @@
 
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
+from .. import _plain as plain
 from .._backends.registry import Backend, Run
 from .._core import checks as check
 from .._core.arguments import norm_order
@@ -12,6 +14,8 @@ from .._core.layout import phase_layout
 from .._core.op import Call, Gradients, Op, allocating
 from .._core.problems import PoolProblem
 from .blur import BlurOptions, blur, blur_transpose, transpose_of
+
+CLOSEST_NORMS = 1e-6  # Closer ones are a tie.
 
 
 class ChoiceOptions(NamedTuple):
@@ -34,6 +38,15 @@ class ChoosePhase(Op[ChoiceOptions]):
 
     def portable_is_exact(self, problem: PoolProblem) -> bool:
         return False
+
+    def allowing_ties(
+        self, options: ChoiceOptions, result: Any, expected: Any, *tensors: Any
+    ) -> Any:
+        if torch.equal(result, expected):
+            return expected
+        parts = (plain.blur(tensors[0].double(), options.blur, at) for at in (result, expected))
+        chosen, best = (torch.linalg.vector_norm(y.flatten(1), options.p, 1, True) for y in parts)
+        return torch.where(chosen >= (1 - CLOSEST_NORMS) * best, result, expected)
 
 
 class PolyphasePool(Op[ChoiceOptions]):
@@ -72,6 +85,16 @@ class PolyphasePool(Op[ChoiceOptions]):
 
     def portable_is_exact(self, problem: PoolProblem) -> bool:
         return False
+
+    def allowing_ties(
+        self, options: ChoiceOptions, result: Any, expected: Any, *tensors: Any
+    ) -> Any:
+        phase = choose_phase.allowing_ties(options, result[1], expected[1], *tensors)
+        return (
+            expected
+            if phase is expected[1]
+            else (plain.blur(tensors[0], options.blur, phase), phase)
+        )
 
     def save(self, ctx: Any, output: tuple[Tensor, Tensor], x: Tensor) -> None:
         ctx.save_for_backward(output[1])

@@ -53,6 +53,8 @@ LARGE = [
     polyphase("few-channels", (3, 3, 301, 250), padding_mode="reflect"),
     polyphase("blurred", (3, 40, 75, 90), taps=SKEWED),
     polyphase("stride-3-streams", (2, 5, 500, 430), stride=3),
+    unpool("stride-1-bands", (1, 3, 900, 800), stride=1),
+    blur("copy-bands", (1, 3, 900, 800), taps=(1.0,), stride=1),
     unpool("few-channels-streams", (2, 3, 300, 310)),
     power("long-planes", (3, 5, 70, 70), (5, 1, 1)),
     power("many-exponents", (40, 3, 50, 50), (3, 50, 50)),

@@ -1,5 +1,7 @@
 """The portable route, which runs where there are no kernels, equals the reference."""
 
+import math
+
 import pytest
 import torch
 from cases import (
@@ -50,7 +52,7 @@ def test_a_blur_is_padding_and_one_convolution():
     with torch.profiler.profile() as profile:
         aa.blur_pool2d(x)
     outermost = [event.name for event in profile.events() if event.cpu_parent is None]
-    assert [name for name in outermost if name not in ("aten::to", "aten::contiguous")] == [
+    assert outermost == [
         "aten::pad",
         "aten::conv2d",
     ]
@@ -77,3 +79,20 @@ def test_devices_without_kernels_take_it_silently(device, hip, monkeypatch, recw
     monkeypatch.setattr(torch.version, "hip", hip)
     assert registry.backends_for("auto", device) == ([], "there are no kernels for this device")
     assert not recwarn
+
+
+@pytest.mark.parametrize("p", [1, 2, math.inf])
+def test_the_choice_is_that_of_float64_at_any_scale(p):
+    x = (torch.rand(1, 3, 4, 4) + 1).repeat_interleave(2, 2).repeat_interleave(2, 3)
+    x = x.repeat(7, 1, 1, 1)
+    x[:3, :, 1::2, ::2] *= 1 + 2e-6
+    x[1] *= 1e37
+    x[2] *= -1e-37
+    x[4:6, 0, 0, 1] = math.inf
+    x[5, 1, 1, 1], x[6] = math.nan, 0
+    assert aa.polyphase_pool2d(x, p=p)[1].tolist() == [[1, 0]] * 3 + [
+        [0, 0],
+        [0, 1],
+        [1, 1],
+        [0, 0],
+    ]

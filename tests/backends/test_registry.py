@@ -21,6 +21,7 @@ def offer(monkeypatch):
         backends = {name: registry.Backend(name, "cpu", "") for name in served}
         for name, ops in served.items():
             backends[name].planners = {op: cpp[op] for op in ops}
+        monkeypatch.setattr(registry, "MODULES", backends)
         monkeypatch.setattr(registry, "load", backends.get)
         monkeypatch.setitem(registry.DEFAULTS, "cpu", tuple(served))
         return backends

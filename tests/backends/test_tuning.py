@@ -7,14 +7,13 @@ import time
 
 import pytest
 import torch
-from backends import Backend
 from cases import CASES, LAYOUTS, SKEWED, TINY
 from conditioning import assert_matches_within_rounding
 from recording import named_passes, run_both_passes
 from torch.utils.checkpoint import checkpoint
 
 import aa_kernels as aa
-from aa_kernels._backends import tuning, tuning_cache
+from aa_kernels._backends import checking, tuning, tuning_cache
 from aa_kernels._core import op
 
 X = torch.randn(2, 3, 8, 8)
@@ -24,25 +23,9 @@ X = torch.randn(2, 3, 8, 8)
 def tuned(reproducible_and_poisoned, monkeypatch):
     torch.use_deterministic_algorithms(False)
     monkeypatch.setattr(tuning, "BUDGET", 0)
+    monkeypatch.setattr(checking, "warned", set())
     with aa.autotune():
         yield
-
-
-@pytest.fixture
-def plant(monkeypatch):
-    """Makes a C++ kernel call `fault(*tensors)` after its work."""
-
-    def install(fault, name="blur"):
-        planners = Backend("cpp").kernels.planners
-        plan = planners[name]
-
-        def planner(problem):
-            kernel = plan(problem)
-            return lambda *tensors: (kernel(*tensors), fault(*tensors))[0]
-
-        monkeypatch.setitem(planners, name, planner)
-
-    return install
 
 
 def slow(*_):
@@ -95,7 +78,8 @@ def test_each_pass_has_its_own_route(plant):
 )
 def test_a_faulty_kernel_is_dropped(fault, reason, plant):
     plant(fault)
-    aa.blur_pool2d(torch.zeros_like(X))  # on which a wrong scale would not show
+    with pytest.warns(RuntimeWarning, match=f"avoiding the route 'cpp kernel' .*{reason}"):
+        aa.blur_pool2d(torch.zeros_like(X))  # on which a wrong scale would not show
     found = entry()
     assert found.backend == "portable" and f"cpp kernel {reason}" in found.reason
 
@@ -171,7 +155,7 @@ def test_nothing_is_timed_under_deterministic_algorithms(monkeypatch):
 def test_timing_waits_until_a_graph_is_captured(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(tuning, "race", None)
-        patch.setattr(tuning, "is_capturing", lambda _: True)
+        patch.setattr(checking, "is_capturing", lambda _: True)
         assert entry().reason == tuning.POSTPONED
     assert entry().reason.startswith("measured")
 
@@ -196,6 +180,14 @@ def test_polyphase_ops_stay_exactly_equivariant(plant):
     ):
         assert aa.explain(call, x)[0].backend == "cpp"
         assert torch.equal(call(x.roll((2, 6), (2, 3)))[0], call(x)[0].roll((1, 3), (2, 3)))
+
+
+def test_either_of_two_tied_phases_is_right():
+    x = torch.randn(40, 30, 1, 2, dtype=torch.float64)  # Its reflected phases repeat.
+    (found,) = aa.explain(
+        aa.polyphase_pool2d, x, 4, taps=aa.gaussian(6, 2.4), padding_mode="reflect"
+    )
+    assert found.backend == "cpp" and "wrong" not in found.reason
 
 
 def test_tuning_draws_none_of_the_users_random_numbers():

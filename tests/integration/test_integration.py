@@ -160,7 +160,7 @@ def test_flop_counter_counts_grouped_and_polyphase_convolutions():
     assert counter.get_total_flops() == 2 * (4 * 5 * 5) * (4 * 3 * 3)
 
 
-def test_a_device_without_our_kernels_runs_the_reference():
+def test_a_device_without_our_kernels_runs_plain_pytorch():
     # The lazy device computes on the CPU, and can be started only once in a process.
     script = """
 import warnings, torch, torch._lazy.ts_backend

@@ -97,7 +97,8 @@ void move_pixels(const View<T> from, const View<T> to, int begin, int end, const
                to.channel_stride * kSize};
   const bool joined = planes.count == 1 || band == planes.to_step;
   char* const target = reinterpret_cast<char*>(to.data);
-  if (filter.rows.stride * filter.cols.stride == 1 && joined)
+  const bool in_one_piece = joined && (planes.count == 1 || band == planes.from_step);
+  if (filter.rows.stride * filter.cols.stride == 1 && in_one_piece)
     return void(std::memcpy(target, from.row(begin), planes.count * band));
   if (rows.count < end - begin || cols.count < to.width)
     for (int64_t plane = 0; plane < (joined ? 1 : planes.count); ++plane)
