@@ -25,9 +25,10 @@ class CudaBackend(Backend):
             self.planners[step] = partial(_if_stride_2, self.planners[step], step)
 
     def why_staged(self, step: ConvPass, problem: ConvProblem) -> str | None:
-        """This comes from counting bytes, and is not measured."""
-        rereads = step != "blur_conv_input_grad" and problem.out_channels > TILE_CHANNELS
-        if rereads and problem.conv.rows.width == 1:
+        """This comes from counting instructions and bytes, and is not measured."""
+        if step != "blur_conv" and not problem.is_depthwise:
+            return "cuDNN's dense gradients should need fewer instructions"
+        if problem.out_channels > TILE_CHANNELS and problem.conv.rows.width == 1:
             return "each tile of outputs would blur the input again, which a 1x1 cannot hide"
         return None
 

@@ -35,7 +35,10 @@ class PoolProblem(NamedTuple):
 class PowerProblem(NamedTuple):
     """Memory as [outer, exponents, inner]."""
 
+    outer: int
+    exponents: int
     inner: int
+    dtype: torch.dtype
     residual: bool
 
 

@@ -42,7 +42,9 @@ class Broadcast(NamedTuple):
             tuple(step // inner if keep else 1 for step, keep in zip(strides, inside)),
             accumulation_dtype(self.dtype),
         )
-        return table, PowerProblem(inner, self.residual)
+        count = math.prod(table.shape)
+        outer = math.prod(shape) // (count * inner)
+        return table, PowerProblem(outer, count, inner, self.dtype, self.residual)
 
 
 class SignedPow(Op[PowerOptions]):

@@ -179,7 +179,7 @@ void choose_and_gather(Context& context, const PolyphaseParams& params, int part
 // Gives each sample to one cluster, unless it would not fit the cluster's shared memory.
 template <class T>
 bool fit_cluster(const Context& context, const FeatureMaps& x, Walk& walk) {
-  const int most = lesser(context.tuning.cluster, context.gpu.code_version >= 90 ? 8 : 1);
+  const int most = lesser(context.tuning.cluster, context.gpu.cluster_blocks);
   const int limit = context.gpu.shared_bytes - int(sizeof(Exchange));
   const int64_t bytes = x.sample_size() * sizeof(T);
   int blocks = 1;

@@ -58,7 +58,7 @@ INSTRUCTIONS = {
     "PolyphaseWalkINS0_8BFloat16ELi8ELi1E": WIDE,
     "PowerRunsINS0_8BFloat16ELi8ELb1E": WIDE,
     "DepthwiseWalkIfLi4E": WIDE,
-    "DenseINS0_8BFloat16ELi3E": [*STAGED, r"HG?MMA\S*BF16"],
+    "DenseINS0_8BFloat16ELi3ELb1ELb0E": [*STAGED, r"HG?MMA\S*BF16"],
     "DenseINS0_4HalfELi1E": [*STAGED, "HG?MMA"],
     "DenseInputGradINS0_8BFloat16ELi3E": [*STAGED, r"HG?MMA\S*BF16"],
     "DenseWeightGradINS0_8BFloat16ELi3E": [r"LDSM\S*MT88", r"HMMA\S*BF16"],
@@ -78,6 +78,13 @@ def test_main_kernels_use_wide_accesses_and_tensor_cores(stack_bytes):
                 # Serialised products would each end their own group.
                 assert "HGMMA.64x256x16" in code
                 assert len(re.findall(r"HGMMA.*gsb0", code)) == 1, part
+
+
+@needs_library
+def test_the_dense_forward_pass_issues_less_than_its_tensor_cores_take():
+    bounds = pytest.importorskip("benchmarks.bounds")
+    ratios = [float(line["Ratio"]) for card in bounds.CARDS for line in bounds.dense_lines(card)]
+    assert ratios and all(0 < ratio < 1 for ratio in ratios), ratios
 
 
 @needs_library

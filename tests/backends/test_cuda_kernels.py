@@ -92,6 +92,8 @@ DENSE = [
     conv("tiles", (1, 24, 36, 40), (8, 24, 3, 3)),
     conv("samples", (7, 8, 14, 14), (8, 8, 3, 3), bias=False),
     conv("wide", (1, 40, 5, 6), (136, 40, 3, 3)),
+    conv("shared-by-2", (1, 40, 28, 26), (256, 40, 3, 3), bias=False),
+    conv("shared-by-4", (5, 24, 14, 13), (504, 24, 3, 3), bias=False),
     conv("ragged", (2, 19, 7, 5), (21, 19, 3, 3), blur_padding_mode="reflect"),
     conv("tiles-1x1", (3, 8, 20, 35), (8, 8, 1, 1)),
     conv("wide-1x1", (1, 136, 5, 6), (136, 136, 1, 1)),
@@ -126,7 +128,7 @@ TUNINGS = {
 }
 
 
-@on("sm_90a", "sm_86-reversed")
+@on("sm_90a", "sm_90a-slice", "sm_86-reversed")
 @each_layout
 @pytest.mark.parametrize("tuning", TUNINGS)
 @pytest.mark.parametrize("case", WALKS, ids=str)
@@ -142,6 +144,9 @@ def test_any_tuning(cuda, case, tuning, layout):
         ("sm_90a-reversed", torch.bfloat16, "contiguous"),
         ("sm_80", torch.float16, "contiguous"),
         ("sm_86-reversed", torch.bfloat16, "channels_last"),
+        ("sm_90a-reversed", torch.bfloat16, "channels_last"),
+        ("sm_90a-slice", torch.bfloat16, "channels_last"),
+        ("sm_120", torch.float16, "channels_last"),
         *itertools.product(ON_GPU, (torch.float16, torch.bfloat16), LAYOUTS),
     ],
     indirect=["cuda"],
@@ -197,6 +202,20 @@ def test_fast_kernels_past_launch_grid_limits(cuda, case, layout):
     check(cuda, case, torch.bfloat16, layout)
 
 
+@pytest.mark.gpu
+@on()
+@each_layout
+def test_a_block_takes_several_tiles_on_any_gpu(cuda, layout):
+    count = torch.cuda.get_device_properties(0).multi_processor_count
+    check(cuda, conv("tiles", (3 * count, 16, 28, 28), (16, 16, 3, 3)), torch.bfloat16, layout)
+
+
+def test_dense_gradients_default_to_cudnn_emulated(monkeypatch):
+    with emulated_backend("sm_90a", monkeypatch).use():
+        entries = aa.explain(run_both_passes, DENSE[1], DENSE[1].inputs(torch.bfloat16))
+    assert [entry.route for entry in entries] == ["one-pass", "staged", "staged"]
+
+
 @on("sm_90a")
 def test_tuning_is_checked_and_restored(cuda):
     refusal = pytest.raises(RuntimeError, match="threads must be a multiple of 32")
@@ -217,13 +236,14 @@ def test_tuning_is_checked_and_restored(cuda):
         (WALKS[6], ["MaxBlurWalk", "MaxBlurBackwardWalk"]),
         (WALKS[7], ["PolyphaseWalk"]),
         (WALKS[11], ["DepthwiseWalk", "DepthwiseInputGradWalk", "DepthwiseWeightGradWalk"]),
-        (DENSE[6], ["Dense<", "DenseInputGrad", "DenseWeightGrad"]),
+        (DENSE[8], ["Dense<", "DenseInputGrad", "DenseWeightGrad"]),
     ],
     ids=str,
 )
 @each_layout
 def test_common_calls_take_the_fast_kernels_emulated(case, kernels, layout, monkeypatch):
     backend = emulated_backend("sm_90a", monkeypatch)
+    backend.force_route("fused", monkeypatch)
     backend.kernels.ops.take_launched()
     with backend.use():
         run_both_passes(case, case.inputs(torch.bfloat16, layout))

@@ -14,15 +14,28 @@ from cases import LAYOUTS
 pytest.importorskip("triton")
 
 ROOT = Path(__file__).parents[2]
-OPS = ["blur", "max_blur", "long", "polyphase", "power", "depthwise", "dense"]
-# Each GPU gets every kernel. Dtypes and layouts are spread over them, to bound the time.
+OPS = ["blur", "max_blur", "long", "polyphase", "power", "depthwise", "pointwise"]
+DEFAULT_ROUTES = [*OPS, "signal", "stem", "dense", "polyphase_conv"]
+CHANNELS = [58, 3, 116, 64, 24]
+# Each GPU gets every default route in both layouts. To bound the time, channels and dtypes are
+# spread over them, unless AA_COMPILE_ALL is set.
+DTYPES = {
+    75: ("float16", "float32"),
+    80: ("float32", "bfloat16"),
+    86: ("bfloat16", "float32"),
+    90: ("bfloat16", "bfloat16"),
+    120: ("float64", "float16"),
+}
 BUILDS = [
-    *((90, op, "bfloat16", "channels_last") for op in [*OPS, "blur_stride_1"]),
-    *((80, op, "float32", "contiguous") for op in OPS),
-    *((90, op, "float64", "contiguous") for op in ["blur", "power", "pointwise"]),
-    (80, "pointwise", "float16", "channels_last"),
+    (capability, op, dtype, layout, channels)
+    for (capability, dtypes), own in zip(DTYPES.items(), CHANNELS)
+    for op in DEFAULT_ROUTES
+    for layout, dtype in zip(LAYOUTS, dtypes)
+    for channels in (
+        CHANNELS if "AA_COMPILE_ALL" in os.environ and layout != "contiguous" else [own]
+    )
 ]
-SMALLEST_SHARED_MEMORY = 99 * 1024  # for one program, among GPUs of capability 8.0 and up
+SMALLEST_SHARED_MEMORY = 64 * 1024  # for one program, on sm_75
 
 
 def compiled_environment():
@@ -50,31 +63,43 @@ def count(kernel, pattern):
     return sum(n for opcode, n in kernel["opcodes"].items() if re.match(pattern, opcode))
 
 
-@pytest.mark.parametrize(("capability", "op", "dtype", "layout"), BUILDS)
-def test_machine_code(compiler, capability, op, dtype, layout):
-    for kernel in compiler("machine_code", capability, op, dtype, layout):
-        name = kernel["name"]
+@pytest.mark.parametrize(("capability", "op", "dtype", "layout", "channels"), BUILDS)
+def test_machine_code(compiler, capability, op, dtype, layout, channels):
+    for kernel in compiler("machine_code", capability, op, dtype, layout, channels):
+        name, has_vectors = kernel["name"], layout == "channels_last" and channels % 8 == 0
         assert kernel["spilled_bytes"] == 0, name
         assert kernel["shared_bytes"] <= SMALLEST_SHARED_MEMORY, name
         assert count(kernel, "ATOM|RED\\.") == 0, name
-        if name.startswith("dense") and dtype != "float64":
+        if name.startswith("dense"):
             assert count(kernel, "HGMMA" if capability == 90 else "HMMA"), name
-        if name.startswith("power") or (
-            layout == "channels_last" and name.startswith(("blur", "max_blur", "dense"))
-        ):
+        if has_vectors and name.startswith(("blur", "dense", "power")) and op != "polyphase_conv":
             assert count(kernel, r"LDG\.E\.128") and count(kernel, r"STG\.E\.128"), name
-        if layout == "channels_last" and name.startswith(("depthwise", "norms")):
-            assert count(kernel, r"LDG\.E\.(64|128)") >= 4, name
+        if has_vectors and name.startswith(("max_blur", "depthwise")):
+            assert count(kernel, r"LDG\.E(\.64|\.128|$)") >= 20, name
 
 
-@pytest.mark.parametrize("capability", [80, 90])
-def test_the_builds_cover_every_kernel(compiler, capability):
+def test_the_builds_cover_every_kernel(compiler):
     sources = "".join(
         path.read_text() for path in (ROOT / "aa_kernels/_backends/triton").glob("*.py")
     )
-    builds = [build for build in BUILDS if build[0] == capability]
+    builds = [build for build in BUILDS if build[0] == 90]
     compiled = {kernel["name"] for build in builds for kernel in compiler("machine_code", *build)}
     assert compiled == set(re.findall(r"@triton\.jit\ndef (\w+)", sources))
+
+
+def test_the_bounds_count_each_byte_once_and_grow_with_the_batch(compiler):
+    few, many = (compiler("counts", "blur_pool", (batch, 64, 56, 56)) for batch in (256, 512))
+    assert [bytes for *_, bytes in few] == [256 * 64 * (56**2 + 28**2) * 2] * 2
+    for (_, instructions, float64, _), (_, twice, *_) in zip(few, many, strict=True):
+        assert 1.8 < twice / instructions < 2.05 and float64 == 0
+    assert few[0][1] > 256 * 64 * 28**2 * 9  # at least the multiply-adds
+
+
+def test_only_a_near_tie_needs_float64(compiler):
+    norms = [
+        row for row in compiler("counts", "polyphase_pool", (8, 64, 56, 56)) if "norms" in row[0]
+    ]
+    assert [float64 for _, _, float64, _ in norms] == [0, 0]
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -94,3 +119,22 @@ def test_loading_without_a_gpu_says_why_and_leaves_cuda_alone():
     )
     output = subprocess.check_output([sys.executable, "-c", script], env=compiled_environment())
     assert re.search("no NVIDIA GPU.*TRITON_INTERPRET=1.* False", output.decode())
+
+
+def test_without_a_c_compiler_one_warning_says_so(tmp_path):
+    script = """
+import torch, aa_kernels as aa
+from unittest import mock
+from aa_kernels._backends import registry
+from triton.backends.nvidia import driver
+driver.libcuda_dirs, driver.CudaDriver.is_active = list, lambda: True
+with mock.patch.object(torch.cuda, "is_available", lambda: True):
+    for _ in range(2):
+        print(registry.backends_for("auto", "cuda")[0])
+"""
+    environment = {k: v for k, v in compiled_environment().items() if k != "CC"}
+    environment |= {"PATH": "", "TRITON_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, "-W", "always::RuntimeWarning", "-c", script]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.stdout.split() == ["[]", "[]"], done.stderr
+    assert len(re.findall("running plain PyTorch on cuda .* C compiler", done.stderr)) == 1

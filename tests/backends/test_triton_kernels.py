@@ -30,13 +30,13 @@ def triton_backend(monkeypatch):
 @pytest.fixture
 def small_tiles_and_wide_offsets(monkeypatch):
     """Gives small inputs the many programs, steps and 64-bit offsets of huge ones."""
-    monkeypatch.setattr(maps, "MIN_PROGRAMS", 1)
+    monkeypatch.setattr(maps, "MIN_WARPS", 1)
     for module in (maps, power):
         monkeypatch.setattr(module, "index_type", lambda elements: launch.index_type(2**31))
     small = {
-        name: tiles.Tile(16, 16, 1, steps=2, products=16)
+        name: tiles.Tile(16, 16, products=16)
         if tile.products
-        else tiles.Tile(2, 16, 1, steps=2, run=tile.run)
+        else tile._replace(channels=2, pixels=16, steps=2, warps=1)
         for name, (tile, _) in tiles.TILES.items()
     }
     with tiles.override(small):
@@ -92,10 +92,11 @@ def test_second_stages_add_up_more_parts_than_one_step_takes(triton_backend):
     partial = torch.ones(3, 4, parts, dtype=torch.float64, device=device)
     partial[0, 3, 0] = partial[1, 2, parts // 2] = partial[2, 1, -1] = 2
     phase = torch.empty(3, 2, dtype=torch.int64, device=device)
-    launch.Launch(polyphase.best_phase_kernel, 3, 1, parts, 4, 2, tl.constexpr(1))(partial, phase)
+    arguments = parts, 4, 4, 2, (0.0, 0.0), tl.constexpr(1)
+    launch.Launch(polyphase.best_phase_kernel, 3, 1, *arguments)(partial, None, phase)
     assert phase.tolist() == [[1, 1], [1, 0], [0, 1]]
     total = partial.new_empty(12)
-    sums.sum_parts(partial.view(12, parts).T.contiguous(), total)
+    sums.sum_parts(parts, 12)(partial.view(12, parts).T.contiguous(), total)
     assert torch.equal(total, partial.sum(2).flatten())
 
 

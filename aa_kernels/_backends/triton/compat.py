@@ -16,6 +16,11 @@ def device_function(function: Callable[..., Any]) -> Any:
     return function if INTERPRETED else triton.jit(function)
 
 
+def capability() -> int:
+    """Of the current GPU, as in 90. The interpreter stands for a recent one."""
+    return 90 if INTERPRETED else int(triton.runtime.driver.active.get_current_target().arch)
+
+
 def interpret(launcher: Callable[..., None], *arguments: Any) -> None:
     from triton.runtime.interpreter import interpreter_builder as builder
 
@@ -56,9 +61,15 @@ def convert(value: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
 @device_function
 def _round_to_tf32(value: tl.tensor) -> tl.tensor:
     """Tensor cores would truncate, which biases every product toward 0."""
-    return tl.inline_asm_elementwise(
-        "cvt.rna.tf32.f32 $0, $1;", "=r,f", [value], tl.int32, is_pure=True, pack=1
-    ).to(tl.float32, bitcast=True)
+    if INTERPRETED:
+        rounded = ((value.to(tl.int32, bitcast=True) + 0x1000) & -0x2000).to(
+            tl.float32, bitcast=True
+        )
+        return tl.where(value == value, rounded, value)
+    else:
+        return tl.inline_asm_elementwise(
+            "cvt.rna.tf32.f32 $0, $1;", "=r,f", [value], tl.int32, is_pure=True, pack=1
+        ).to(tl.float32, bitcast=True)
 
 
 @device_function
@@ -66,7 +77,7 @@ def dot(left: tl.tensor, right: tl.tensor, total: tl.tensor, precision: tl.const
     """`total + left @ right`. The interpreter would multiply the bit patterns of bfloat16."""
     if INTERPRETED:
         left, right = convert(left, total.dtype), convert(right, total.dtype)
-    elif precision == "tf32":
+    if precision == "tf32":
         left, right = _round_to_tf32(left), _round_to_tf32(right)
     return tl.dot(left, right, total, input_precision=precision, out_dtype=total.dtype)
 

@@ -1,138 +1,165 @@
 """A blur and a depthwise convolution in one pass, and both gradients.
 
-A thread loads the patch under an output once, and blurs it in registers. A program keeps one tile
-of channels and pixels, and so its weights and offsets, while it steps through samples.
+A thread loads the patch under a cell of outputs once, and blurs it in registers. A program keeps
+one tile of channels and pixels, and so its weights and offsets, while it steps through samples.
+
+Positions are not folded: the convolution pads with zeros and has no phase, which leaves a mask on
+the blurs, or both steps are circular and so commute with folding.
 """
 
 import math
+from typing import NamedTuple
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from ..._core import geometry
+from ..._core.geometry import Axis
+from ..._core.layout import accumulation_dtype
 from ..._core.problems import ConvProblem
+from .. import registry
 from .compat import convert, device_function, loop
-from .conv import (
-    Stack,
-    Strides,
-    exponent_strides,
-    finish,
-    input_maps,
-    patch_steps,
-    positions_of,
-    stacks_of,
-    sum_weight_grad,
-    zero_outside,
-)
-from .launch import Launch, ceil_div, plan
+from .conv import bias_of, for_any_exponent, raise_to
+from .launch import Launch
 from .maps import (
+    Place,
+    Planes,
     TileArgs,
-    channel_blocks,
+    batch_spec,
+    cells_of,
     channel_count,
     channels_of,
-    pixels_of,
+    place_of,
     planes_of,
     read,
-    read_grid,
-    steps_for,
+    read_row,
+    row_vector,
+    step_of,
     tiling_of,
     write,
+    write_row,
     zeros,
 )
+from .sums import sum_parts
 from .tiles import Tile
 from .windows import (
-    ZEROS,
     AxisArgs,
-    blur_grid,
-    border,
+    axis_args,
+    blur_samples,
+    columns,
     correlate,
-    largest_area,
+    index_of,
+    patch_of,
     phases_of,
-    position_of,
-    source_of,
+    slide,
+    stacked,
     taps_of,
+    unrolls,
+    without_folds,
 )
 
-MAX_PATCH = 9  # samples along an axis
+MAX_PATCH = 7  # samples along an axis, under one output
 
 
-def patch_size(problem: ConvProblem) -> int:
-    """The longer side of the patch that one output loads."""
-    axes = zip(problem.conv[:2], problem.blur[:2], patch_steps(problem))
-    return max((conv.width - 1) * step + blur.width for conv, blur, step in axes)
+class Stencil(NamedTuple):
+    """Along one axis, a convolution that slides over a blur."""
+
+    conv: AxisArgs
+    blur: AxisArgs
+    patch: AxisArgs  # the two as one window
 
 
-def has_input_grad(problem: ConvProblem) -> bool:
-    """Whether the taps that join a sample to an output depend only on the distance between them."""
+def _fits(problem: ConvProblem) -> bool:
     conv, blur = problem.conv, problem.blur
-    if conv.mode != blur.mode or conv.mode not in (geometry.ZEROS, geometry.CIRCULAR):
+    wraps = conv.mode == blur.mode == geometry.CIRCULAR
+    wraps &= all(c.extent == b.extent == b.size for c, b in zip(conv[:2], blur[:2]))
+    only_masks = conv.mode == geometry.ZEROS and not problem.has_phase
+    if problem.outer or not unrolls(blur) or not (wraps or only_masks):
         return False
     return all(
-        b.stride == c.dilation == 1
-        and c.stride <= 2
-        and (conv.mode == geometry.ZEROS or b.size == b.out == c.extent == c.out * c.stride)
+        b.stride == c.dilation == 1 and c.width + b.width - 1 <= MAX_PATCH
         for c, b in zip(conv[:2], blur[:2])
     )
 
 
-def _split(
-    name: str, problem: ConvProblem, dtype: torch.dtype, pixels: int
-) -> tuple[Tile, int, int, TileArgs]:
-    """The tile, the blocks of channels and of pixels, and the tiling for `_tile_of`."""
-    maps = input_maps(problem, dtype)
-    tile = maps.tile(name, patch_size(problem) ** 2)
-    channel_blocks = ceil_div(maps.channels, tile.channels)
-    most = steps_for(tile, channel_blocks * ceil_div(maps.batch * pixels, tile.pixels))
-    groups = ceil_div(maps.batch, most)
-    area = max(pixels, largest_area(problem.blur, problem.conv))
-    tiling = tiling_of(maps, tile, area, ceil_div(maps.batch, groups))
-    return tile, channel_blocks, ceil_div(groups * pixels, tile.pixels), tiling
+def _tile(name: str, problem: ConvProblem) -> Tile:
+    conv, patch = problem.conv, stacked(problem.conv, problem.blur)
+    crowding = max(patch.rows.width * patch.cols.width / 25, conv.rows.width * conv.cols.width / 9)
+    tile = batch_spec(problem).tile(name, crowding)
+    return tile if conv.rows.stride <= min(conv.rows.width, 2) else tile._replace(rows=1, cols=1)
+
+
+def _stencils(problem: ConvProblem) -> list[Stencil]:
+    conv = without_folds(problem.conv) if problem.has_phase else problem.conv
+    windows = conv, problem.blur, stacked(conv, problem.blur)
+    return list(map(Stencil, *(axis_args(window, problem.dtype) for window in windows)))
 
 
 @device_function
-def _tile_of(tiling: TileArgs, height: tl.tensor, width: tl.tensor) -> tl.tuple:
-    """This program's channels and pixels. Each pixel stands for a group of `steps` samples."""
-    blocks = channel_blocks(tiling)
-    groups = (tiling.batch + tiling.steps - 1) // tiling.steps
-    group, row, col, exists = pixels_of(tiling, tl.program_id(0) // blocks, groups, height, width)
-    return channels_of(tiling, tl.program_id(0) % blocks), group, row, col, exists
-
-
-@device_function
-def _sample_of(tiling: TileArgs, group: tl.tensor, step: tl.tensor, exists: tl.tensor) -> tl.tuple:
-    sample = group * tiling.steps + step
-    return tl.minimum(sample, tiling.batch - 1), exists & (sample < tiling.batch)
-
-
-@device_function
-def _blurs_read(stack: Stack, position: tl.tensor) -> tl.tuple:
-    """The blurs under an output: their indices, and the positions at which to compute them."""
-    indices, positions = (), ()
-    for tap in tl.static_range(stack.conv.width):
-        index = source_of(stack.conv, position, tap)
-        indices += (index,)
-        if stack.step < stack.blur.width:
-            index = position + (tap * stack.conv.dilation - stack.conv.pad)
-        positions += (index * stack.blur.stride,)
-    return indices, positions
-
-
-@device_function
-def _blurred_patch(
-    tiling: TileArgs, planes: tl.tuple, rows: Stack, cols: Stack, position: tl.tuple
+def _under(
+    rows: Stencil,
+    cols: Stencil,
+    tiling: TileArgs,
+    place: Place,
+    phase: tl.tensor,
+    sample: tl.tensor,
 ) -> tl.tuple:
-    """What each weight multiplies, in row-major order."""
-    row_indices, down = _blurs_read(rows, position[0])
-    col_indices, across = _blurs_read(cols, position[1])
-    grid = blur_grid(tiling, planes, rows.blur, cols.blur, down, across, rows.step, cols.step)
-    patch = ()
-    for a in tl.static_range(len(down)):
-        for b in tl.static_range(len(across)):
-            value = grid[a * len(across) + b]
-            patch += (zero_outside(value, rows.conv, row_indices[a], col_indices[b]),)
-    return patch
+    """The rows and columns of the samples under a cell, and then those of the blurs."""
+    row_phase, col_phase = phases_of(phase, sample, rows.conv, cols.conv)
+    return (
+        patch_of(rows.patch, place.top, row_phase, tiling.rows.length),
+        patch_of(cols.patch, place.left, col_phase, tiling.cols.length),
+        patch_of(rows.conv, place.top, row_phase, tiling.rows.length),
+        patch_of(cols.conv, place.left, col_phase, tiling.cols.length),
+    )
+
+
+@device_function
+def _advance(
+    tiling: TileArgs,
+    source: Planes,
+    rows: Stencil,
+    cols: Stencil,
+    under: tl.tuple,
+    done: tl.tuple,
+    k: tl.constexpr,
+) -> tl.tuple:
+    """Extends the rows that are blurred along one axis, and along both, to those of output row `k`.
+
+    Taking the rows of a cell in turn keeps few of them in registers.
+    """
+    lines, blurs = done
+    row_taps, col_taps = taps_of(rows.blur, tiling), taps_of(cols.blur, tiling)
+    for r in tl.static_range(len(lines), k * rows.conv.stride + rows.patch.width):
+        lines += (slide(read_row(tiling, source, under[0][r], under[1]), col_taps, 1),)
+    for r in tl.static_range(len(blurs), k * rows.conv.stride + rows.conv.width):
+        line = [correlate(column, r, row_taps) for column in columns(lines)]
+        blurs += _masked((line,), (under[2][r],), under[3])
+    return lines, blurs
+
+
+@device_function
+def _operands(
+    blurs: tl.tuple, rows: AxisArgs, cols: AxisArgs, k: tl.constexpr, m: tl.constexpr
+) -> tl.tuple:
+    """What the weights multiply for the output in row `k` and column `m` of a cell."""
+    operands = ()
+    for a in tl.static_range(rows.width):
+        for b in tl.static_range(cols.width):
+            operands += (blurs[k * rows.stride + a][m * cols.stride + b],)
+    return operands
+
+
+@device_function
+def _masked(grid: tl.tuple, rows: tl.tuple, cols: tl.tuple) -> tl.tuple:
+    lines = ()
+    for r in tl.static_range(len(rows)):
+        line = ()
+        for c in tl.static_range(len(cols)):
+            line += (tl.where(rows[r][2] & cols[c][2], grid[r][c], 0.0),)
+        lines += (line,)
+    return lines
 
 
 @device_function
@@ -155,43 +182,45 @@ def depthwise_kernel(
     phase: tl.tensor,
     out: tl.tensor,
     tiling: TileArgs,
-    rows: Stack,
-    cols: Stack,
+    rows: Stencil,
+    cols: Stencil,
     strides: tl.tuple,
 ) -> None:
-    channel, group, row, col, on_map = _tile_of(tiling, rows.conv.out, cols.conv.out)
+    place = place_of(tiling, tl.program_id(0))
+    channel = channels_of(tiling, place.part)
     weights = _weights_of(weight, tiling, channel, rows.conv.width * cols.conv.width)
+    offset = bias_of(bias, tiling, channel)
     for step in loop(tiling.steps):
-        sample, exists = _sample_of(tiling, group, step, on_map)
-        position = positions_of(phase, sample, row, col, rows, cols)
+        sample = step_of(tiling, place, step)[0]
+        under, done = _under(rows, cols, tiling, place, phase, sample), ((), ())
         source = planes_of(x, tiling, sample, channel, rows.blur.size, cols.blur.size)
-        total = correlate(_blurred_patch(tiling, source, rows, cols, position), 0, weights)
-        index = (sample, channel, row, col)
-        total = finish(
-            total, tiling, bias, exponent, strides, index, rows.conv, position, x.dtype.element_ty
-        )
         target = planes_of(out, tiling, sample, channel, rows.conv.out, cols.conv.out)
-        write(target, row, col, exists, total)
+        for k in tl.static_range(tiling.rows.length):
+            done = _advance(tiling, source, rows, cols, under, done, k)
+            for m in tl.static_range(tiling.cols.length):
+                operands = _operands(done[1], rows.conv, cols.conv, k, m)
+                total, index = offset, (sample, channel, place.top + k, place.left + m)
+                for t in tl.static_range(len(weights)):
+                    total = tl.fma(operands[t], weights[t], total)
+                total = raise_to(total, tiling, exponent, strides, index, x.dtype.element_ty)
+                write(tiling, target, (place.top, k, True), (place.left, m, True), total)
 
 
-@plan
-def _forward(problem: ConvProblem, dtype: torch.dtype, strides: Strides) -> Launch:
-    pixels = math.prod(problem.conv.output_size)
-    tile, blocks, parts, tiling = _split("depthwise", problem, dtype, pixels)
-    arguments = (tiling, *stacks_of(problem, dtype), strides)
-    return Launch(depthwise_kernel, blocks * parts, tile.warps, *arguments)
+def _over_outputs(name: str, problem: ConvProblem) -> tuple[Tile, TileArgs]:
+    tile, (height, width) = _tile(name, problem), problem.conv.output_size
+    cells = cells_of(height, tile.rows), cells_of(width, tile.cols)
+    return tile, tiling_of(batch_spec(problem), tile, *cells, True)
 
 
-def forward(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    exponent: Tensor | None,
-    phase: Tensor | None,
-    out: Tensor,
-    problem: ConvProblem,
-) -> None:
-    _forward(problem, x.dtype, exponent_strides(exponent))(x, weight, bias, exponent, phase, out)
+def forward(problem: ConvProblem) -> registry.Launch | None:
+    if not _fits(problem):
+        return None
+    (tile, tiling), stencils = _over_outputs("depthwise", problem), _stencils(problem)
+    return for_any_exponent(
+        lambda strides: Launch(
+            depthwise_kernel, tiling.programs(), tile.warps, tiling, *stencils, strides
+        )
+    )
 
 
 @triton.jit
@@ -201,68 +230,108 @@ def depthwise_weight_grad_kernel(
     phase: tl.tensor,
     partial: tl.tensor,
     tiling: TileArgs,
-    rows: Stack,
-    cols: Stack,
+    rows: Stencil,
+    cols: Stencil,
 ) -> None:
-    channel, group, row, col, on_map = _tile_of(tiling, rows.conv.out, cols.conv.out)
-    totals = ()
+    place = place_of(tiling, tl.program_id(0))
+    channel, totals = channels_of(tiling, place.part), ()
     for _k in tl.static_range(rows.conv.width * cols.conv.width):
         totals += (zeros(tiling),)
     for step in loop(tiling.steps):
-        sample, exists = _sample_of(tiling, group, step, on_map)
-        position = positions_of(phase, sample, row, col, rows, cols)
-        grads = planes_of(grad, tiling, sample, channel, rows.conv.out, cols.conv.out)
-        incoming = read(tiling, grads, row, col, False)
-        if rows.conv.folds:
-            incoming = zero_outside(incoming, rows.conv, position[0], position[1])
+        sample, _, is_new = step_of(tiling, place, step)
+        under, done = _under(rows, cols, tiling, place, phase, sample), ((), ())
         source = planes_of(x, tiling, sample, channel, rows.blur.size, cols.blur.size)
-        patch = _blurred_patch(tiling, source, rows, cols, position)
-        updated = ()
-        for k in tl.static_range(len(patch)):
-            updated += (tl.where(exists, tl.fma(patch[k], incoming, totals[k]), totals[k]),)
-        totals = updated
-    channels = channel_count(tiling)
-    part = (tl.program_id(0) // channel_blocks(tiling)).to(tl.int64)
+        grads = planes_of(grad, tiling, sample, channel, rows.conv.out, cols.conv.out)
+        for k in tl.static_range(tiling.rows.length):
+            done = _advance(tiling, source, rows, cols, under, done, k)
+            for m in tl.static_range(tiling.cols.length):
+                operands = _operands(done[1], rows.conv, cols.conv, k, m)
+                incoming = read(tiling, grads, (place.top, k, True), (place.left, m, True))
+                counts = is_new & (place.repeated_rows <= k) & (place.repeated_cols <= m)
+                updated = ()
+                for t in tl.static_range(len(totals)):
+                    total = tl.fma(operands[t], incoming, totals[t])
+                    updated += (tl.where(counts, total, totals[t]),)
+                totals = updated
+    channels, part = channel_count(tiling), (tl.program_id(0) // tiling.parts).to(tl.int64)
     slot = partial + (part * channels + channel) * len(totals)
-    for k in tl.static_range(len(totals)):
-        tl.store(slot + k, tl.sum(totals[k], 1, keep_dims=True), channel < channels)
+    for t in tl.static_range(len(totals)):
+        tl.store(slot + t, tl.sum(totals[t], 1, keep_dims=True), channel < channels)
 
 
-@plan
-def _weight_grad(problem: ConvProblem, dtype: torch.dtype) -> tuple[int, Launch]:
-    pixels = math.prod(problem.conv.output_size)
-    tile, blocks, parts, tiling = _split("depthwise_weight_grad", problem, dtype, pixels)
-    arguments = (tiling, *stacks_of(problem, dtype))
-    return parts, Launch(depthwise_weight_grad_kernel, blocks * parts, tile.warps, *arguments)
+def weight_grad(problem: ConvProblem) -> registry.Launch | None:
+    if not _fits(problem):
+        return None
+    tile, tiling = _over_outputs("depthwise_weight_grad", problem)
+    programs, stencils = tiling.programs(), _stencils(problem)
+    kernel = Launch(depthwise_weight_grad_kernel, programs, tile.warps, tiling, *stencils)
+    shape = programs // tiling.parts, math.prod(problem.weight_shape)
+    add_up = sum_parts(*shape)
+
+    def launch(grad: Tensor, x: Tensor, phase: Tensor | None, out: Tensor) -> None:
+        partial = out.new_empty(shape, dtype=accumulation_dtype(out.dtype))
+        kernel(grad, x, phase, partial)
+        add_up(partial, out)
+
+    return launch
 
 
-def weight_grad(
-    grad: Tensor, x: Tensor, phase: Tensor | None, out: Tensor, problem: ConvProblem
-) -> None:
-    sum_weight_grad(*_weight_grad(problem, x.dtype), grad, x, phase, out)
+class Spread(NamedTuple):
+    """How a cell of `stride` samples gathers its gradient, along one axis.
+
+    Cells are placed by the phase, so that the same taps join each to its outputs. With 3 taps in
+    each step at stride 2, cell 1 is samples 0 and 1, under blurs -1 to 2, under outputs -1 to 1.
+    """
+
+    first: tl.constexpr  # cell; those before it hold only padding
+    back: tl.constexpr  # how many outputs before the cell's own read it
+    samples: tuple[tl.constexpr, tl.constexpr]  # how many at each end can be out of range
+    blurs: tuple[tl.constexpr, tl.constexpr]
 
 
 @device_function
-def _cell_of(conv: AxisArgs, blur: AxisArgs, cell: tl.tensor, phase: tl.tensor) -> tl.tuple:
-    """A cell's samples, the blurs that read them, and the outputs that read those.
+def _indices(
+    along: AxisArgs,
+    start: tl.tensor,
+    count: tl.constexpr,
+    size: tl.tensor,
+    before: tl.constexpr,
+    after: tl.constexpr,
+) -> tl.tuple:
+    indices = ()
+    for k in tl.static_range(count):
+        indices += (index_of(along, start, k, size, before <= k and k < count - after),)
+    return indices
 
-    A cell is `stride` samples, placed by the phase so that the same taps join every cell to its
-    outputs: tap `t` of blur `b` reads sample `b + t - (blur.width - 1)`, and the last output's
-    first tap reads blur `blur.width - 1`.
-    """
-    if conv.mode == ZEROS:  # The cells before this one hold only padding.
-        cell += (conv.pad + blur.pad + conv.stride - conv.period + 1) // conv.stride - 1
-    start = cell * conv.stride + phase - conv.pad
-    samples, blurs, outputs = (), (), ()
-    for k in tl.static_range(conv.stride):
-        samples += (border(start + (k - blur.pad), blur.size, blur),)
-    for k in tl.static_range(conv.stride + blur.width - 1):
-        blurs += (border(start + (k + 1 - blur.width), conv.size, blur),)
-    for back in tl.static_range((conv.width + blur.width - 2) // conv.stride, -1, -1):
-        output = border(cell - back, conv.out, blur)
-        if conv.folds:
-            output = tl.where(position_of(conv, output, phase) < 0, -1, output)
-        outputs += (output,)
+
+@device_function
+def _cell_of(
+    axis: Stencil, spread: Spread, cell: tl.tensor, count: tl.constexpr, phase: tl.tensor
+) -> tl.tuple:
+    """The samples of `count` cells, the blurs that read them, and the outputs that read those."""
+    cell += spread.first
+    start = cell * axis.conv.stride + phase - axis.conv.pad
+    length: tl.constexpr = count * axis.conv.stride
+    reach: tl.constexpr = axis.blur.width - 1
+    samples = _indices(
+        axis.patch,
+        start - axis.blur.pad,
+        length,
+        axis.blur.size,
+        spread.samples[0],
+        spread.samples[1],
+    )
+    blurs = _indices(
+        axis.patch, start - reach, length + reach, axis.conv.size, spread.blurs[0], spread.blurs[1]
+    )
+    outputs = _indices(
+        axis.patch,
+        cell - spread.back,
+        count + spread.back,
+        axis.conv.out,
+        spread.back,
+        spread.back + 1,
+    )
     return samples, blurs, outputs
 
 
@@ -270,26 +339,18 @@ def _cell_of(conv: AxisArgs, blur: AxisArgs, cell: tl.tensor, phase: tl.tensor) 
 def _blur_grad(
     grads: tl.tuple,
     weights: tl.tuple,
-    rows: Stack,
-    cols: Stack,
+    rows: AxisArgs,
+    cols: AxisArgs,
     down: tl.constexpr,
     across: tl.constexpr,
 ) -> tl.tensor:
     """The gradient of the blur that lies `down` and `across` from the first of `grads`."""
     total = tl.full(grads[0][0].shape, 0, grads[0][0].dtype)
-    for a in tl.static_range(down % rows.conv.stride, rows.conv.width, rows.conv.stride):
-        for b in tl.static_range(across % cols.conv.stride, cols.conv.width, cols.conv.stride):
-            value = grads[(down - a) // rows.conv.stride][(across - b) // cols.conv.stride]
-            total = tl.fma(value, weights[a * cols.conv.width + b], total)
+    for a in tl.static_range(down % rows.stride, rows.width, rows.stride):
+        for b in tl.static_range(across % cols.stride, cols.width, cols.stride):
+            value = grads[(down - a) // rows.stride][(across - b) // cols.stride]
+            total = tl.fma(value, weights[a * cols.width + b], total)
     return total
-
-
-@device_function
-def _reversed(taps: tl.tuple) -> tl.tuple:
-    result = ()
-    for k in tl.static_range(len(taps) - 1, -1, -1):
-        result += (taps[k],)
-    return result
 
 
 @triton.jit
@@ -299,55 +360,65 @@ def depthwise_input_grad_kernel(
     phase: tl.tensor,
     out: tl.tensor,
     tiling: TileArgs,
-    rows: Stack,
-    cols: Stack,
-    cells: tl.tuple,
-    leads: tl.tuple,
+    rows: Stencil,
+    cols: Stencil,
+    row_spread: Spread,
+    col_spread: Spread,
+    vector: tl.constexpr,
 ) -> None:
-    """`leads` are the distances from a cell's first output to its first blur."""
-    channel, group, row, col, on_map = _tile_of(tiling, cells[0], cells[1])
+    """The blur's taps are reversed."""
+    place = place_of(tiling, tl.program_id(0))
+    channel, width = channels_of(tiling, place.part), cols.blur.size // vector * vector
     weights = _weights_of(weight, tiling, channel, rows.conv.width * cols.conv.width)
-    row_taps = _reversed(taps_of(rows.blur, tiling))
-    col_taps = _reversed(taps_of(cols.blur, tiling))
+    top: tl.constexpr = row_spread.back * rows.conv.stride + 1 - rows.blur.width
+    left: tl.constexpr = col_spread.back * cols.conv.stride + 1 - cols.blur.width
     for step in loop(tiling.steps):
-        sample, exists = _sample_of(tiling, group, step, on_map)
+        sample = step_of(tiling, place, step)[0]
         row_phase, col_phase = phases_of(phase, sample, rows.conv, cols.conv)
-        down, blur_rows, output_rows = _cell_of(rows.conv, rows.blur, row, row_phase)
-        across, blur_cols, output_cols = _cell_of(cols.conv, cols.blur, col, col_phase)
-        source = planes_of(grad, tiling, sample, channel, rows.conv.out, cols.conv.out)
-        grads = read_grid(tiling, source, output_rows, output_cols, rows.conv.mode == ZEROS)
-        lines = ()
-        for i in tl.static_range(len(blur_rows)):
-            blurs, line = (), ()
-            for j in tl.static_range(len(blur_cols)):
-                value = _blur_grad(grads, weights, rows, cols, i + leads[0], j + leads[1])
-                blurs += (zero_outside(value, rows.conv, blur_rows[i], blur_cols[j]),)
-            for v in tl.static_range(len(across)):
-                line += (correlate(blurs, v, col_taps),)
-            lines += (line,)
-        target = planes_of(out, tiling, sample, channel, rows.blur.size, cols.blur.size)
-        for u in tl.static_range(len(down)):
-            for v in tl.static_range(len(across)):
-                total = correlate([each[v] for each in lines], u, row_taps)
-                write(target, down[u], across[v], exists & ((down[u] | across[v]) >= 0), total)
-
-
-@plan
-def _input_grad(problem: ConvProblem, dtype: torch.dtype) -> Launch:
-    cells, leads = [], []
-    for conv, blur in zip(problem.conv[:2], problem.blur[:2]):
-        pad, stride = conv.pad + blur.pad, conv.stride
-        covering = (blur.size - 1 + pad) // stride - (pad - conv.period + 1) // stride + 1
-        cells.append(covering if problem.conv.mode == geometry.ZEROS else conv.out)
-        leads.append(
-            tl.constexpr((conv.width + blur.width - 2) // stride * stride + 1 - blur.width)
+        down, blur_rows, output_rows = _cell_of(
+            rows, row_spread, place.top, tiling.rows.length, row_phase
         )
-    tile, blocks, parts, tiling = _split("depthwise_input_grad", problem, dtype, math.prod(cells))
-    arguments = (tiling, *stacks_of(problem, dtype), tuple(cells), tuple(leads))
-    return Launch(depthwise_input_grad_kernel, blocks * parts, tile.warps, *arguments)
+        across, blur_cols, output_cols = _cell_of(cols, col_spread, place.left, 1, col_phase)
+        source = planes_of(grad, tiling, sample, channel, rows.conv.out, cols.conv.out)
+        grads, blurs = [read_row(tiling, source, row, output_cols) for row in output_rows], ()
+        for i in tl.static_range(len(blur_rows)):
+            line = ()
+            for j in tl.static_range(len(blur_cols)):
+                line += (_blur_grad(grads, weights, rows.conv, cols.conv, top + i, left + j),)
+            blurs += (line,)
+        values = blur_samples(tiling, _masked(blurs, blur_rows, blur_cols), rows.blur, cols.blur)
+        target = planes_of(out, tiling, sample, channel, rows.blur.size, width)
+        for k in tl.static_range(len(down)):
+            write_row(tiling, target, down[k], across, values[k], vector)
 
 
-def input_grad(
-    grad: Tensor, weight: Tensor, phase: Tensor | None, out: Tensor, problem: ConvProblem
-) -> None:
-    _input_grad(problem, grad.dtype)(grad, weight, phase, out)
+def _spread(conv: Axis, blur: Axis, wraps: bool, has_phase: bool) -> tuple[int, Spread]:
+    """Also returns the number of cells."""
+    pad, stride, shift = conv.pad + blur.pad, conv.stride, conv.period - 1 if has_phase else 0
+    first = (pad - shift) // stride
+    count = conv.out if wraps else (blur.size - 1 + pad) // stride - first + 1
+    before, after = pad - first * stride, shift + stride - 1 + (first * stride if wraps else 0)
+    blurs = before + blur.width - 1 - blur.pad, after + blur.pad + blur.size - blur.out
+    back = (conv.width + blur.width - 2) // stride
+    ends = ((tl.constexpr(low), tl.constexpr(high)) for low, high in ((before, after), blurs))
+    return count, Spread(tl.constexpr(first), tl.constexpr(back), *ends)
+
+
+def input_grad(problem: ConvProblem) -> registry.Launch | None:
+    conv, blur, wraps = problem.conv, problem.blur, problem.conv.mode == geometry.CIRCULAR
+    is_regular = all(a.stride <= 2 and not (wraps and a.size % a.stride) for a in conv[:2])
+    if not (_fits(problem) and conv.mode == blur.mode and is_regular):
+        return None
+    (height, rows), (width, cols) = (
+        _spread(*a, wraps, problem.has_phase) for a in zip(conv[:2], blur[:2])
+    )
+    maps, tile = batch_spec(problem), _tile("depthwise_input_grad", problem)
+    tiling = tiling_of(maps, tile, cells_of(height, tile.rows), cells_of(width), True)
+    flipped = blur._replace(row_taps=blur.row_taps[::-1], col_taps=blur.col_taps[::-1])
+    stencils = _stencils(problem._replace(blur=flipped))
+    if wraps and min(conv.output_size) <= MAX_PATCH:  # Its outputs can wrap round more than once.
+        stencils = [s._replace(patch=s.patch._replace(far=tl.constexpr(True))) for s in stencils]
+    is_aligned = conv.cols.stride == 2 and not (problem.has_phase or cols.samples[0].value)
+    vector = row_vector(maps, cells_of(2, 1 + is_aligned), blur.cols.size)
+    arguments = tiling, *stencils, rows, cols, vector
+    return Launch(depthwise_input_grad_kernel, tiling.programs(), tile.warps, *arguments)

@@ -1,31 +1,14 @@
 """Launching kernels with little Python per call, and without compiling for each size."""
 
 import ctypes
-import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 import triton.language as tl
 from torch import Tensor
 
 from .compat import INTERPRETED, interpret
-
-Planner = TypeVar("Planner", bound=Callable[..., Any])
-
-_planners: list[Any] = []
-
-
-def plan(function: Planner) -> Planner:
-    """Caches a function from sizes and options to launches. Plans hold no tensors."""
-    cached = functools.lru_cache(maxsize=1024)(function)
-    _planners.append(cached)
-    return cast(Planner, cached)
-
-
-def forget_plans() -> None:
-    for planner in _planners:
-        planner.cache_clear()
 
 
 class Float64Bits(int):
@@ -53,6 +36,10 @@ def ceil_div(numerator: int, denominator: int) -> int:
     return -(-numerator // denominator)
 
 
+def round_up(value: int, step: int) -> int:
+    return ceil_div(value, step) * step
+
+
 class Launch:
     """A kernel with its grid and all of its arguments but the leading tensors.
 
@@ -60,10 +47,12 @@ class Launch:
     a tuple to a variable in a kernel would make them run-time values again.
     """
 
-    def __init__(self, kernel: Any, programs: int, warps: int, *arguments: Any) -> None:
+    def __init__(
+        self, kernel: Any, programs: int, warps: int, *arguments: Any, registers: int | None = None
+    ) -> None:
         self.kernel = kernel
         self.grid = (programs, 1, 1)  # Only the first dimension may exceed 65535.
-        self.warps = warps
+        self.warps, self.registers = warps, registers
         self.arguments = arguments
         self._runners: dict[tuple[Any, ...], Callable[..., None]] = {}
 
@@ -89,6 +78,8 @@ class Launch:
             grid=self.grid,
             num_warps=self.warps,
             num_stages=1,  # Staging a stencil's many loads would overflow shared memory.
+            maxnreg=self.registers,  # Left alone, ptxas may spill a little to fit more programs.
+            enable_fp_fusion=True,
             enable_reflect_ftz=False,  # The logarithm of a subnormal number must be finite.
         )
 

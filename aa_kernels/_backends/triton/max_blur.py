@@ -1,203 +1,207 @@
 """A max filter followed by a blur, and its gradient."""
 
+from typing import NamedTuple
+
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from ..._core import geometry
 from ..._core.geometry import Window
+from ..._core.layout import accumulation_dtype
+from ..._core.problems import PoolProblem
+from .. import registry
 from . import long_windows
-from .adjoint import (
-    Readers,
-    can_unroll,
-    reader_ranges,
-    readers_of,
-    readers_per_pixel,
-    weight_in,
-    weight_on,
-    weighted_sum,
-)
-from .compat import device_function, loop
-from .launch import Launch, plan
-from .long_windows import beats, scratch_maps
+from .compat import capability, device_function, loop
+from .launch import Launch
+from .long_windows import scratch_maps
 from .maps import (
     BatchSpec,
+    Cells,
     TileArgs,
     batch_spec,
-    channel_steps,
-    channels_of,
-    pixels_of,
+    cell_of,
+    cells_of,
+    place_of,
     planes_of,
-    read_grid,
-    split_channels,
+    read_row,
+    row_vector,
+    run_of,
+    step_of,
+    tiling_of,
     write,
-    zeros,
+    write_row,
+)
+from .weights import (
+    Pattern,
+    Transpose,
+    apply,
+    folded_pattern,
+    gather,
+    gather_of,
+    readers_per_sample,
+    transpose_of,
+    weight_of,
 )
 from .windows import (
     CIRCULAR,
     MAX_UNROLLED,
-    ZEROS,
     AxisArgs,
     axis_args,
-    largest_area,
-    sources_of,
-    taps_of,
+    columns,
+    patch_of,
+    source_of,
     unrolls,
 )
 
 MAX_FUSED_POOL = 4  # The backward pass holds a patch of twice this side in registers.
 
 
-@device_function
-def _maxima_read(tiling: TileArgs, along: AxisArgs, output: tl.tensor) -> tl.tuple:
-    """The positions of the maxima that `output` reads, and their weights.
+class Folded(NamedTuple):
+    """An axis of the blur, over consecutive maxima, so that their pools share samples."""
 
-    Unless circular, they are consecutive, so that their pools share samples. Taps that the
-    border folds together then add up.
-    """
-    taps = taps_of(along, tiling)
-    sources = sources_of(along, (output * along.stride,), along.width)
-    if along.mode == CIRCULAR:
-        return sources, taps
-    else:
-        if along.mode == ZEROS:
-            start = output * along.stride - along.pad
-        else:
-            start = sources[0]
-            for tap in tl.static_range(1, along.width):
-                start = tl.minimum(start, sources[tap])
-        positions = ()
-        for k in tl.static_range(along.width):
-            positions += (start + k,)
-        return positions, [weight_on(position, sources, taps) for position in positions]
+    along: AxisArgs
+    patch: AxisArgs
+    pattern: Pattern  # by output and maximum
+    before: tl.constexpr  # maxima ahead of the first window
+    pool: tl.constexpr  # its width
 
 
 @device_function
-def _maximum(values: tl.tuple, first: tl.constexpr, count: tl.constexpr) -> tl.tensor:
-    largest = values[first]
-    for k in tl.static_range(1, count):
-        largest = tl.maximum(largest, values[first + k], propagate_nan=tl.PropagateNan.ALL)
-    return largest
-
-
-@triton.jit
-def max_blur_kernel(
-    x: tl.tensor,
-    out: tl.tensor,
-    tiling: TileArgs,
-    pool_rows: AxisArgs,
-    pool_cols: AxisArgs,
-    rows: AxisArgs,
-    cols: AxisArgs,
-    row_step: tl.constexpr,
-    col_step: tl.constexpr,
-) -> None:
-    block, first, last = channel_steps(tiling, tl.program_id(0))
-    sample, row, col, exists = pixels_of(tiling, block, tiling.batch, rows.out, cols.out)
-    down, row_weights = _maxima_read(tiling, rows, row)
-    across, col_weights = _maxima_read(tiling, cols, col)
-    row_sources = sources_of(pool_rows, down, row_step)
-    col_sources = sources_of(pool_cols, across, col_step)
-    for step in loop(first, last):
-        channel = channels_of(tiling, step)
-        source = planes_of(x, tiling, sample, channel, pool_rows.size, pool_cols.size)
-        samples = read_grid(tiling, source, row_sources, col_sources, False)
-        lines = ()
-        for r in tl.static_range(len(samples)):
-            line = ()
-            for b in tl.static_range(cols.width):
-                line += (_maximum(samples[r], b * col_step, pool_cols.width),)
-            lines += (line,)
-        sums = ()
-        for a in tl.static_range(rows.width):
-            maxima = ()
-            for b in tl.static_range(cols.width):
-                maxima += (_maximum([each[b] for each in lines], a * row_step, pool_rows.width),)
-            sums += (weighted_sum(maxima, 0, col_weights),)
-        target = planes_of(out, tiling, sample, channel, rows.out, cols.out)
-        write(target, row, col, exists, weighted_sum(sums, 0, row_weights))
-
-
-@plan
-def _max_blur(maps: BatchSpec, pool: Window, window: Window) -> Launch | None:
-    steps = [axis.width if window.mode == geometry.CIRCULAR else 1 for axis in pool[:2]]
-    axes = zip(pool[:2], window[:2], steps)
-    patch = [inner.width + (outer.width - 1) * step for inner, outer, step in axes]
-    if max(patch) > MAX_UNROLLED or not unrolls(window):
-        return None
-    tile = maps.tile("max_blur", patch[0] * patch[1])
-    pixels = window.rows.out * window.cols.out
-    programs, tiling = split_channels(maps, tile, pixels, largest_area(pool, window))
-    slides = (*axis_args(pool, maps.dtype, False), *axis_args(window, maps.dtype, False))
-    return Launch(max_blur_kernel, programs, tile.warps, tiling, *slides, *map(tl.constexpr, steps))
-
-
-def max_blur(x: Tensor, out: Tensor, channels_last: bool, pool: Window, window: Window) -> None:
-    launch = _max_blur(batch_spec(x, channels_last), pool, window)
-    if launch:
-        launch(x, out)
-    else:
-        maxima = scratch_maps(x, pool.output_size, channels_last)
-        long_windows.blur(x, None, maxima, channels_last, pool)
-        long_windows.blur(maxima, None, out, channels_last, window)
-
-
-@device_function
-def _neighbours(pool: AxisArgs, index: tl.tensor) -> tl.tuple:
-    """The samples that share a pool with `index`, the middle one; negative outside the map."""
-    neighbours = ()
-    for k in tl.static_range(2 * pool.width - 1):
-        neighbour = index + (k + 1 - pool.width)
-        neighbours += (tl.where(neighbour < pool.size, neighbour, -1),)
-    return neighbours
-
-
-@device_function
-def _pool_weights(
-    tiling: TileArgs, pool: AxisArgs, along: AxisArgs, index: tl.tensor, outputs: tl.tuple
-) -> tl.tuple:
-    """For each pool that holds `index`, the weight of its maximum in each of `outputs`."""
-    taps = taps_of(along, tiling)
-    weights = ()
-    for k in tl.static_range(pool.width):
-        position = index + (k + 1 - pool.width + pool.pad)
-        weights += ([weight_in(along, output, 0, position, taps) for output in outputs],)
+def _weights(tiling: TileArgs, axis: Folded, output: tl.tensor) -> tl.tuple:
+    first, weights = output * axis.along.stride - (axis.along.pad + axis.before), ()
+    for k in tl.static_range(len(axis.pattern)):
+        line = ()
+        for m in tl.static_range(len(axis.pattern[0])):
+            line += (weight_of(tiling, axis.along, axis.pattern[k][m], output + k, 0, first + m),)
+        weights += (line,)
     return weights
 
 
 @device_function
-def _wins(
-    patch: tl.tuple,
-    pool_rows: AxisArgs,
-    pool_cols: AxisArgs,
-    top: tl.constexpr,
-    left: tl.constexpr,
-    row: tl.tensor,
-    col: tl.tensor,
+def _samples(axis: Folded, output: tl.tensor) -> tl.tuple:
+    if axis.along.mode == CIRCULAR:  # Each maximum has its own samples, and `patch` is the pool.
+        indices = ()
+        for tap in tl.static_range(axis.along.width):
+            position = source_of(axis.along, output * axis.along.stride, tap)
+            indices += patch_of(axis.patch, position, 0, 1)
+        return indices
+    else:
+        return patch_of(axis.patch, output * axis.along.stride, 0, 1)
+
+
+@device_function
+def _maxima(values: tl.tuple, width: tl.constexpr, step: tl.constexpr = 1) -> tl.tuple:
+    maxima = ()
+    for first in tl.static_range(0, len(values) - width + 1, step):
+        largest = values[first]
+        for k in tl.static_range(1, width):
+            largest = tl.maximum(largest, values[first + k], propagate_nan=tl.PropagateNan.ALL)
+        maxima += (largest,)
+    return maxima
+
+
+@device_function
+def _pooled(values: tl.tuple, axis: Folded) -> tl.tuple:
+    return _maxima(values, axis.pool, axis.pool if axis.along.mode == CIRCULAR else 1)
+
+
+@triton.jit
+def max_blur_kernel(
+    x: tl.tensor, out: tl.tensor, tiling: TileArgs, rows: Folded, cols: Folded
+) -> None:
+    place = place_of(tiling, tl.program_id(0))
+    down, row_weights = _samples(rows, place.top), _weights(tiling, rows, place.top)
+    across, col_weights = _samples(cols, place.left), _weights(tiling, cols, place.left)
+    for step in loop(tiling.steps):
+        sample, channel, _ = step_of(tiling, place, step)
+        source = planes_of(x, tiling, sample, channel, rows.patch.size, cols.patch.size)
+        lines = [_pooled(read_row(tiling, source, row, across), cols) for row in down]
+        maxima = columns([_pooled(column, rows) for column in columns(lines)])
+        sums = [apply(line, cols.pattern, col_weights)[0] for line in maxima]
+        values = apply(sums, rows.pattern, row_weights)
+        target = planes_of(out, tiling, sample, channel, rows.along.out, cols.along.out)
+        for k in tl.static_range(tiling.rows.length):
+            write(tiling, target, (place.top, k, True), (place.left, 0, True), values[k])
+
+
+def max_blur(problem: PoolProblem) -> registry.Launch:
+    maps, window, pool = batch_spec(problem), problem.window, problem.pool
+    assert pool
+    if launch := _one_pass(maps, pool, window):
+        return launch
+    wide = maps._replace(dtype=accumulation_dtype(maps.dtype))
+    take_maxima, blur = long_windows.blur(wide, pool, False), long_windows.blur(maps, window, False)
+
+    def in_turn(x: Tensor, out: Tensor) -> None:
+        maxima = scratch_maps(maps, pool.output_size, x)
+        take_maxima(x, None, maxima)
+        blur(maxima, None, out)
+
+    return in_turn
+
+
+def _one_pass(maps: BatchSpec, pool: Window, window: Window) -> Launch | None:
+    wraps = window.mode == geometry.CIRCULAR
+    sides = [
+        a.width * b.width if wraps else a.width + b.width - 1 + max(0, a.pad - a.width // 2)
+        for a, b in zip(window[:2], pool[:2])
+    ]
+    if max(*sides, window.rows.stride, window.cols.stride) > MAX_UNROLLED or not unrolls(window):
+        return None
+    tile = maps.tile("max_blur", sides[0] * sides[1] / 25)
+    run = 1 if wraps or window.rows.stride > 2 else tile.rows
+    cells, axes = (cells_of(window.rows.out, run), cells_of(window.cols.out)), []
+    for along, patch, axis, inner, cell in zip(
+        *(axis_args(w, maps.dtype) for w in (window, pool)), window[:2], pool[:2], cells
+    ):
+        pattern, before = (tuple(map(tl.constexpr, range(axis.width))),), 0
+        if not wraps:
+            pattern, before, after = folded_pattern(axis, window.mode, cell)
+            if before + after > MAX_UNROLLED:
+                return None
+            pads = along.pad + before + inner.pad, along.pad_after + after + patch.pad_after
+            width, (pad, pad_after) = tl.constexpr(len(pattern[0]) + inner.width - 1), pads
+            patch = patch._replace(width=width, pad=pad, pad_after=pad_after)
+        axes.append(Folded(along, patch, pattern, tl.constexpr(before), tl.constexpr(inner.width)))
+    tiling = tiling_of(maps, tile, *cells, maps.channels_last)
+    return Launch(max_blur_kernel, tiling.programs(), tile.warps, tiling, *axes, registers=255)
+
+
+@device_function
+def _beats(
+    values: tl.tuple, indices: tl.tuple, later: tl.constexpr, earlier: tl.constexpr
 ) -> tl.tensor:
-    """Whether the middle of `patch` is the maximum of the pool that starts at `top` and `left`."""
-    own = patch[pool_rows.width - 1][pool_cols.width - 1]
-    earlier, later = (), ()
-    for r in tl.static_range(top, top + pool_rows.width):
-        if r < pool_rows.width - 1:
-            earlier += (_maximum(patch[r], left, pool_cols.width),)
-        elif r > pool_rows.width - 1:
-            later += (_maximum(patch[r], left, pool_cols.width),)
-        else:
-            if left < pool_cols.width - 1:
-                earlier += (_maximum(patch[r], left, pool_cols.width - 1 - left),)
-            if left > 0:
-                later += (_maximum(patch[r], pool_cols.width, left),)
-    wins = tl.full(own.shape, True, tl.int1)
-    if len(earlier) > 0:
-        # Padding reads as -inf, which a sample of -inf must beat too.
-        is_first = ((row == 0) | (top == pool_rows.width - 1)) & (
-            (col == 0) | (left == pool_cols.width - 1)
-        )
-        wins &= is_first | beats(own, _maximum(earlier, 0, len(earlier)), True)
-    if len(later) > 0:
-        wins &= beats(own, _maximum(later, 0, len(later)), False)
-    return wins
+    """Padding reads as -inf, which a sample of -inf must beat too."""
+    beats = long_windows.beats(values[later], values[earlier])
+    return tl.where(indices[earlier][2], beats, True)
+
+
+@device_function
+def _unpool(values: tl.tuple, indices: tl.tuple, grads: tl.tuple, width: tl.constexpr) -> tl.tuple:
+    """Along one axis, each value that all its pools are given for gets the gradients of those in
+    which it beats the others. Pool `k` starts at value `k`."""
+    results = ()
+    for own in tl.static_range(width - 1, len(grads)):
+        total = tl.full(grads[0].shape, 0, grads[0].dtype)
+        for first in tl.static_range(own - width + 1, own + 1):
+            wins = tl.full(total.shape, True, tl.int1)
+            for other in tl.static_range(first, first + width):
+                if other < own:
+                    wins &= _beats(values, indices, own, other)
+                elif other > own:
+                    wins &= ~_beats(values, indices, other, own)
+            total = tl.where(
+                wins, grads[first] if first == own - width + 1 else total + grads[first], total
+            )
+        results += (total,)
+    return results
+
+
+@device_function
+def _with_halo(start: tl.tensor, cells: Cells, pool: AxisArgs) -> tl.tuple:
+    halo: tl.constexpr = pool.width - 1
+    return run_of(start - halo, cells.length + 2 * halo, pool.size, halo, halo + cells.overhang)
 
 
 @triton.jit
@@ -208,58 +212,66 @@ def max_blur_backward_kernel(
     tiling: TileArgs,
     pool_rows: AxisArgs,
     pool_cols: AxisArgs,
-    rows: AxisArgs,
-    cols: AxisArgs,
-    row_reach: Readers,
-    col_reach: Readers,
+    rows: Transpose,
+    cols: Transpose,
+    vector: tl.constexpr,
 ) -> None:
-    """A sample gets the gradient of each pool in which it beats all the others."""
-    block, first, last = channel_steps(tiling, tl.program_id(0))
-    height, width = pool_rows.size, pool_cols.size
-    sample, row, col, exists = pixels_of(tiling, block, tiling.batch, height, width)
-    near_rows, near_cols = _neighbours(pool_rows, row), _neighbours(pool_cols, col)
-    down, across = readers_of(row_reach, row, 0), readers_of(col_reach, col, 0)
-    row_weights = _pool_weights(tiling, pool_rows, rows, row, down)
-    col_weights = _pool_weights(tiling, pool_cols, cols, col, across)
-    for step in loop(first, last):
-        channel = channels_of(tiling, step)
-        values = planes_of(x, tiling, sample, channel, height, width)
-        patch = read_grid(tiling, values, near_rows, near_cols, True, float("-inf"))
-        grads = planes_of(grad, tiling, sample, channel, rows.out, cols.out)
-        incoming = read_grid(tiling, grads, down, across, True)
-        sums = ()  # by column of pools and row of outputs
-        for b in tl.static_range(pool_cols.width):
-            sums += ([weighted_sum(line, 0, col_weights[b]) for line in incoming],)
-        total = zeros(tiling)
-        for a in tl.static_range(pool_rows.width):
-            for b in tl.static_range(pool_cols.width):
-                share = weighted_sum(sums[b], 0, row_weights[a])
-                total += tl.where(_wins(patch, pool_rows, pool_cols, a, b, row, col), share, 0.0)
-        write(planes_of(out, tiling, sample, channel, height, width), row, col, exists, total)
+    """A pool's gradient goes to the row that holds its maximum, and then to the column."""
+    place = place_of(tiling, tl.program_id(0))
+    height, width = pool_rows.size, pool_cols.size // vector * vector
+    near_rows = _with_halo(place.top, tiling.rows, pool_rows)
+    near_cols = _with_halo(place.left, tiling.cols, pool_cols)
+    down = gather_of(tiling, rows, place.top + (pool_rows.pad + 1 - pool_rows.width), 0)
+    across = gather_of(tiling, cols, place.left + (pool_cols.pad + 1 - pool_cols.width), 0)
+    own_cols = cell_of(place.left, tiling.cols, width)
+    for step in loop(tiling.steps):
+        sample, channel, _ = step_of(tiling, place, step)
+        source = planes_of(x, tiling, sample, channel, height, width)
+        patch = [read_row(tiling, source, row, near_cols, float("-inf")) for row in near_rows]
+        maxima = columns([_maxima(line, pool_cols.width) for line in patch])
+        grads = planes_of(grad, tiling, sample, channel, rows.along.out, cols.along.out)
+        of_pools, of_maxima = gather(tiling, grads, rows, cols, down, across), ()
+        for b in tl.static_range(len(maxima)):
+            of_maxima += (_unpool(maxima[b], near_rows, of_pools[b], pool_rows.width),)
+        of_maxima = columns(of_maxima)
+        target = planes_of(out, tiling, sample, channel, height, width)
+        for k in tl.static_range(tiling.rows.length):
+            line = _unpool(patch[k + pool_rows.width - 1], near_cols, of_maxima[k], pool_cols.width)
+            write_row(tiling, target, near_rows[k + pool_rows.width - 1], own_cols, line, vector)
 
 
-@plan
-def _max_blur_backward(maps: BatchSpec, pool: Window, window: Window) -> Launch | None:
-    if max(pool.rows.width, pool.cols.width) > MAX_FUSED_POOL or not can_unroll(
-        False, window, pool
+def max_blur_backward(problem: PoolProblem) -> registry.Launch:
+    maps, window, pool = batch_spec(problem), problem.window, problem.pool
+    assert pool
+    readers = readers_per_sample(window, False)
+    if readers is None or max(pool.rows.width, pool.cols.width) > MAX_FUSED_POOL:
+        return _backward_in_turn(maps, pool, window)
+    tile = maps.tile("max_blur_backward", max(readers / 4, pool.rows.width * pool.cols.width / 9))
+    if maps.dtype.itemsize > 2 or capability() != 90:  # Only there do larger cells not spill.
+        tile = tile._replace(
+            rows=min(tile.rows, 4 if maps.channels_last else 8), cols=min(tile.cols, 4)
+        )
+    rows = cells_of(pool.rows.size, tile.rows, window.rows.stride)
+    cols = cells_of(pool.cols.size, tile.cols, window.cols.stride)
+    tiling, axes = tiling_of(maps, tile, rows, cols, maps.channels_last), []
+    for along, axis, inner, cells in zip(
+        axis_args(window, maps.dtype), window[:2], pool[:2], (rows, cols)
     ):
-        return None
-    reaches = reader_ranges(False, window, pool)
-    patch = (2 * pool.rows.width - 1) * (2 * pool.cols.width - 1)
-    tile = maps.tile("max_blur_backward", patch + readers_per_pixel(reaches))
-    pixels = pool.rows.size * pool.cols.size
-    programs, tiling = split_channels(maps, tile, pixels, largest_area(pool, window))
-    slides = (*axis_args(pool, maps.dtype, False), *axis_args(window, maps.dtype, False))
-    return Launch(max_blur_backward_kernel, programs, tile.warps, tiling, *slides, *reaches)
+        pools = range(inner.pad + 1 - inner.width, inner.pad + cells.length.value)
+        axes.append(transpose_of(along, axis, False, cells, pools))
+    arguments = tiling, *axis_args(pool, maps.dtype), *axes, row_vector(maps, cols, pool.cols.size)
+    return Launch(max_blur_backward_kernel, tiling.programs(), tile.warps, *arguments)
 
 
-def max_blur_backward(
-    grad: Tensor, x: Tensor, out: Tensor, channels_last: bool, pool: Window, window: Window
-) -> None:
-    launch = _max_blur_backward(batch_spec(x, channels_last), pool, window)
-    if launch:
-        launch(grad, x, out)
-    else:
-        pooled = scratch_maps(x, pool.output_size, channels_last)
-        long_windows.blur_transpose(grad, None, pooled, channels_last, window)
-        long_windows.max_backward(pooled, x, out, channels_last, pool)
+def _backward_in_turn(maps: BatchSpec, pool: Window, window: Window) -> registry.Launch:
+    unblur, unpool = (
+        long_windows.blur_transpose(maps, window, False),
+        long_windows.max_backward(maps, pool),
+    )
+
+    def launch(grad: Tensor, x: Tensor, out: Tensor) -> None:
+        pooled = scratch_maps(maps, pool.output_size, x)
+        unblur(grad, None, pooled)
+        unpool(pooled, x, out)
+
+    return launch

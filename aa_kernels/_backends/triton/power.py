@@ -2,16 +2,18 @@
 
 from typing import NamedTuple
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..._core.problems import PowerProblem
+from .. import registry
+from . import tiles
 from .compat import convert, device_function, exp2, log2, loop
-from .launch import Launch, ceil_div, index_type, plan
+from .launch import Launch, ceil_div, index_type
 from .maps import steps_for
 from .sums import sum_parts
-from .tiles import Tile, tile_for
+from .tiles import Tile, vector_of
 
 LN_2 = tl.constexpr(0.6931471805599453)
 
@@ -33,8 +35,8 @@ class PowerArgs(NamedTuple):
     """The memory of a tensor as a kernel argument. Sizes count vectors of the given lengths."""
 
     outer: int
-    exponent_vectors: int
-    inner_vectors: int
+    exponent_vectors: tl.tensor
+    inner_vectors: tl.tensor
     exponent_vector: tl.constexpr
     inner_vector: tl.constexpr
     tile_outer: tl.constexpr
@@ -46,7 +48,7 @@ class PowerArgs(NamedTuple):
 @device_function
 def _exponents_of(span: PowerArgs, table: tl.tensor) -> tl.tuple:
     """The number of exponents, this program's indices and values of them, and its part."""
-    count = (span.exponent_vectors * span.exponent_vector).to(span.index)
+    count = span.exponent_vectors.to(span.index) * span.exponent_vector
     blocks = (count + (span.tile_exponents - 1)) // span.tile_exponents
     which = tl.program_id(0) % blocks * span.tile_exponents + tl.arange(0, span.tile_exponents)
     values = tl.load(table + which[None, :, None], which[None, :, None] < count, 1.0)
@@ -59,7 +61,7 @@ def _offsets_of(span: PowerArgs, count: tl.tensor, which: tl.tensor, block: tl.t
     if span.tile_inner == 1:
         size, outer_block, inner = 1, block, 0
     else:
-        size = (span.inner_vectors * span.inner_vector).to(span.index)
+        size = span.inner_vectors.to(span.index) * span.inner_vector
         blocks = (size + (span.tile_inner - 1)) // span.tile_inner
         outer_block = block // blocks
         inner = block % blocks * span.tile_inner + tl.arange(0, span.tile_inner)[None, None, :]
@@ -111,11 +113,11 @@ def power_backward_kernel(
     tl.store(partial + part * count + which, total, which < count)
 
 
-def _span(
-    tile: Tile, elements: int, count: int, inner: int, itemsize: int
-) -> tuple[PowerArgs, int, int]:
+def _span(name: str, problem: PowerProblem) -> tuple[Tile, PowerArgs, int, int]:
     """Also returns the number of blocks of exponents, and of blocks of [outer, inner]."""
-    size, vector = tile.channels * tile.pixels, 16 // itemsize
+    outer, count, inner, dtype, _ = problem
+    tile = tiles.TILES[name][0]
+    size = tile.channels * tile.pixels // (2 if dtype.itemsize == 8 else 1)
     # A few shapes of tile serve all sizes, each filled reasonably well.
     if count < 8 and inner >= size:
         along_inner = size
@@ -125,51 +127,37 @@ def _span(
         )
     along_exponents = min(size // along_inner, 1 if count == 1 else 8 if count < 24 else 64)
     along_outer = size // (along_inner * along_exponents)
-    outer = elements // (count * inner)
-    inner_vector = vector if inner % vector == 0 else 1
-    exponent_vector = vector if inner == 1 and count % vector == 0 else 1
+    vector = (
+        16 if along_inner > 64 else 8
+    ) // dtype.itemsize  # Small maps have fewer factors of 2.
+    inner_vector = 1 if inner % vector else vector
+    exponent_vector = vector_of(count, dtype.itemsize) if inner == 1 else 1
     constants = (exponent_vector, inner_vector, along_outer, along_exponents, along_inner)
     sizes = (outer, count // exponent_vector, inner // inner_vector)
-    span = PowerArgs(*sizes, *map(tl.constexpr, (*constants, index_type(elements))))
+    span = PowerArgs(
+        *sizes, *map(tl.constexpr, (*constants, index_type(outer * count * inner).value))
+    )
     blocks = ceil_div(outer, along_outer) * ceil_div(inner, along_inner)
-    return span, ceil_div(count, along_exponents), blocks
+    return tile, span, ceil_div(count, along_exponents), blocks
 
 
-@plan
-def _power(elements: int, count: int, inner: int, dtype: torch.dtype, residual: bool) -> Launch:
-    tile = tile_for("power", False, dtype.itemsize)
-    span, exponent_blocks, blocks = _span(tile, elements, count, inner, dtype.itemsize)
-    return Launch(power_kernel, exponent_blocks * blocks, tile.warps, span, tl.constexpr(residual))
+def signed_pow(problem: PowerProblem) -> Launch:
+    tile, span, exponent_blocks, blocks = _span("power", problem)
+    residual = tl.constexpr(problem.residual)
+    return Launch(power_kernel, exponent_blocks * blocks, tile.warps, span, residual)
 
 
-def signed_pow(x: Tensor, exponent: Tensor, out: Tensor, inner: int, residual: bool) -> None:
-    _power(x.numel(), exponent.numel(), inner, x.dtype, residual)(x, exponent, out)
-
-
-@plan
-def _power_backward(
-    elements: int, count: int, inner: int, dtype: torch.dtype, residual: bool
-) -> tuple[int, Launch]:
-    tile = tile_for("power_backward", False, dtype.itemsize)
-    span, exponent_blocks, blocks = _span(tile, elements, count, inner, dtype.itemsize)
+def signed_pow_backward(problem: PowerProblem) -> registry.Launch:
+    tile, span, exponent_blocks, blocks = _span("power_backward", problem)
     steps = steps_for(tile, exponent_blocks * blocks)
     parts = ceil_div(blocks, steps)
-    arguments = (span, blocks, steps, tl.constexpr(residual))
-    return parts, Launch(power_backward_kernel, exponent_blocks * parts, tile.warps, *arguments)
+    arguments = (span, blocks, steps, tl.constexpr(problem.residual))
+    kernel = Launch(power_backward_kernel, exponent_blocks * parts, tile.warps, *arguments)
+    add_up = sum_parts(parts, problem.exponents)
 
+    def launch(grad: Tensor, x: Tensor, table: Tensor, grad_x: Tensor, grad_table: Tensor) -> None:
+        partial = table.new_empty((parts, problem.exponents))
+        kernel(grad, x, table, grad_x, partial)
+        add_up(partial, grad_table)
 
-def signed_pow_backward(
-    grad: Tensor,
-    x: Tensor,
-    exponent: Tensor,
-    grad_x: Tensor,
-    grad_exponent: Tensor,
-    inner: int,
-    residual: bool,
-) -> None:
-    count = exponent.numel()
-    parts, launch = _power_backward(x.numel(), count, inner, x.dtype, residual)
-    partial = grad_exponent if parts == 1 else exponent.new_empty((parts, count))
-    launch(grad, x, exponent, grad_x, partial)
-    if parts > 1:
-        sum_parts(partial, grad_exponent)
+    return kernel if parts == 1 else launch

@@ -2,10 +2,9 @@
 
 import triton
 import triton.language as tl
-from torch import Tensor
 
 from .compat import INTERPRETED, convert, loop
-from .launch import Launch, ceil_div, plan
+from .launch import Launch, ceil_div
 
 TILE = 2**15 if INTERPRETED else 2048
 
@@ -28,13 +27,8 @@ def sum_parts_kernel(
     tl.store(out + item, convert(tl.sum(totals, 0), out.dtype.element_ty), item < count)
 
 
-@plan
-def _sum_parts(parts: int, count: int) -> Launch:
+def sum_parts(parts: int, count: int) -> Launch:
+    """Takes `partial`, [parts, count], in the memory order of dense `out`, and `out`."""
     items = 1 if count == 1 else TILE // (4 if parts <= 4 else 64)
     blocks = map(tl.constexpr, (TILE // items, items))
     return Launch(sum_parts_kernel, ceil_div(count, items), 4, parts, count, *blocks)
-
-
-def sum_parts(partial: Tensor, out: Tensor) -> None:
-    """`partial` is [parts, out.numel()], in the memory order of dense `out`."""
-    _sum_parts(*partial.shape)(partial, out)

@@ -1,10 +1,9 @@
 """The rule by which a window reads its input (see `Axis`), and blurring by it.
 
-A negative index stands for zero padding. Loops over taps are unrolled, and tuples of tiles live in
+A negative source stands for zero padding. Loops over taps are unrolled, and tuples of tiles live in
 registers.
 """
 
-import functools
 import itertools
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ from ..._core import geometry
 from ..._core.geometry import Axis, Window
 from .compat import device_function
 from .launch import real_argument
-from .maps import TileArgs, read_grid
+from .maps import TileArgs, unfolded
 
 ZEROS = tl.constexpr(geometry.ZEROS)
 REPLICATE = tl.constexpr(geometry.REPLICATE)
@@ -35,6 +34,8 @@ class AxisArgs(NamedTuple):
     stride: tl.constexpr
     dilation: tl.constexpr
     pad: tl.constexpr
+    pad_after: tl.constexpr
+    step: tl.constexpr  # samples of a patch from one output's first to the next's
     period: tl.constexpr
     mode: tl.constexpr
     folds: tl.constexpr  # whether a phase can take a position past `extent`
@@ -51,43 +52,53 @@ def unrolls(window: Window) -> bool:
     return not (_can_cancel(window.row_taps) or _can_cancel(window.col_taps))
 
 
-@functools.lru_cache(maxsize=256)
 def _can_cancel(taps: tuple[float, ...]) -> bool:
     subsets = (c for n in range(len(taps)) for c in itertools.combinations(taps, n + 1))
     return any(abs(sum(subset)) <= 1e-6 * sum(map(abs, subset)) for subset in subsets)
 
 
-def largest_area(*windows: Window) -> int:
-    return max(max(w.rows.size * w.cols.size, w.rows.out * w.cols.out) for w in windows)
-
-
 def axis_args(
-    window: Window, dtype: torch.dtype, has_phase: bool, margins: tuple[int, int] = (0, 0)
+    window: Window, dtype: torch.dtype, has_phase: bool = False
 ) -> tuple[AxisArgs, AxisArgs]:
-    """`margins` say how far outside `extent` the kernel takes row and column positions."""
     axes = (window.rows, window.cols)
     folds = has_phase and any(_overshoot(axis) > 0 for axis in axes)
     # One flag for both axes, and none where it changes nothing, keeps compilations few.
     far = window.mode in (geometry.REFLECT, geometry.CIRCULAR) and any(
-        _overhang(axis) + margin >= axis.size or (folds and _overshoot(axis) >= axis.extent)
-        for axis, margin in zip(axes, margins)
+        max(axis.pad, _pad_after(axis)) >= axis.size or (folds and _overshoot(axis) >= axis.extent)
+        for axis in axes
     )
 
     def along(axis: Axis, taps: tuple[float, ...]) -> AxisArgs:
-        fixed = (axis.width, axis.stride, axis.dilation, axis.pad, axis.period, window.mode)
+        step = axis.width if folds or axis.dilation > 1 else min(axis.stride, axis.width)
+        fixed = axis.width, axis.stride, axis.dilation, axis.pad, max(_pad_after(axis), 0), step
         values = tuple(real_argument(tap, dtype) for tap in taps or (1.0,))
-        constants = map(tl.constexpr, (*fixed, folds, far))
+        constants = map(tl.constexpr, (*fixed, axis.period, window.mode, folds, far))
         return AxisArgs(axis.size, axis.out, axis.extent, values, *constants)
 
     return along(window.rows, window.row_taps), along(window.cols, window.col_taps)
+
+
+def stacked(outer: Window, inner: Window) -> Window:
+    """The samples under `outer`, which slides over `inner` at stride 1, and does not fold."""
+    rows, cols = (
+        a._replace(size=b.size, width=a.width + b.width - 1, pad=a.pad + b.pad)
+        for a, b in zip(outer[:2], inner[:2])
+    )
+    return inner._replace(rows=rows, cols=cols)
+
+
+def without_folds(window: Window) -> Window:
+    """`window`, going on past its extent as far as any phase can take it."""
+    rows, cols = (axis._replace(extent=axis.extent + axis.period - 1) for axis in window[:2])
+    return window._replace(rows=rows, cols=cols)
 
 
 def _overshoot(axis: Axis) -> int:
     return (axis.out - 1) * axis.stride + axis.period - axis.extent
 
 
-def _overhang(axis: Axis) -> int:
-    return max(axis.pad, axis.extent + (axis.width - 1) * axis.dilation - axis.pad - axis.size)
+def _pad_after(axis: Axis) -> int:
+    return axis.extent + (axis.width - 1) * axis.dilation - axis.pad - axis.size
 
 
 @device_function
@@ -141,17 +152,39 @@ def source_of(along: AxisArgs, position: tl.tensor, tap: tl.tensor) -> tl.tensor
 
 
 @device_function
-def sources_of(along: AxisArgs, positions: tl.tuple, step: tl.constexpr) -> tl.tuple:
-    """The samples that windows at `positions` read: window `k` starts at item `k * step`.
+def index_of(
+    along: AxisArgs, start: tl.tensor, shift: tl.constexpr, size: tl.tensor, is_inside: tl.constexpr
+) -> tl.tuple:
+    if is_inside or along.mode == ZEROS:
+        return unfolded(start, shift, size, is_inside)
+    else:
+        return border(start + shift, size, along), 0, True
 
-    A `step` below the width says that the positions are that far apart, and so share samples.
-    """
-    sources = ()
-    for k in tl.static_range(len(positions)):
-        for tap in tl.static_range(along.width):
-            if k == 0 or tap >= along.width - step:
-                sources += (source_of(along, positions[k], tap),)
-    return sources
+
+@device_function
+def patch_of(along: AxisArgs, output: tl.tensor, phase: tl.tensor, count: tl.constexpr) -> tl.tuple:
+    """The indices that `count` outputs from `output` on read. Each starts `step` after the last."""
+    end: tl.constexpr = (count - 1) * along.stride + (along.width - 1) * along.dilation
+    start, indices = output * along.stride + phase - along.pad, ()
+    for k in tl.static_range(count):
+        for tap in tl.static_range(0 if k == 0 else along.width - along.step, along.width):
+            if along.folds:
+                source = source_of(along, position_of(along, output + k, phase), tap)
+                indices += ((source, 0, (source >= 0) | (along.mode != ZEROS)),)
+            else:
+                indices += (
+                    _patch_index(along, start, k * along.stride + tap * along.dilation, end),
+                )
+    return indices
+
+
+@device_function
+def _patch_index(
+    along: AxisArgs, start: tl.tensor, shift: tl.constexpr, end: tl.constexpr
+) -> tl.tuple:
+    return index_of(
+        along, start, shift, along.size, along.pad <= shift and shift <= end - along.pad_after
+    )
 
 
 @device_function
@@ -178,41 +211,24 @@ def correlate(values: tl.tuple, first: tl.constexpr, taps: tl.tuple) -> tl.tenso
 
 
 @device_function
-def blur_grid(
-    tiling: TileArgs,
-    planes: tl.tuple,
-    rows: AxisArgs,
-    cols: AxisArgs,
-    row_positions: tl.tuple,
-    col_positions: tl.tuple,
-    row_step: tl.constexpr,
-    col_step: tl.constexpr,
-) -> tl.tuple:
-    """The blur at each pair of positions, in row-major order. Steps are as in `sources_of`."""
-    row_taps, col_taps = taps_of(rows, tiling), taps_of(cols, tiling)
-    row_sources = sources_of(rows, row_positions, row_step)
-    col_sources = sources_of(cols, col_positions, col_step)
-    samples = read_grid(tiling, planes, row_sources, col_sources, rows.mode == ZEROS)
-    lines = ()
-    for r in tl.static_range(len(samples)):
-        line = ()
-        for b in tl.static_range(len(col_positions)):
-            line += (correlate(samples[r], b * col_step, col_taps),)
-        lines += (line,)
-    grid = ()
-    for a in tl.static_range(len(row_positions)):
-        for b in tl.static_range(len(col_positions)):
-            grid += (correlate([each[b] for each in lines], a * row_step, row_taps),)
-    return grid
+def slide(values: tl.tuple, taps: tl.tuple, step: tl.constexpr) -> tl.tuple:
+    results = ()
+    for first in tl.static_range(0, len(values) - len(taps) + 1, step):
+        results += (correlate(values, first, taps),)
+    return results
 
 
 @device_function
-def blur_at(
-    tiling: TileArgs,
-    planes: tl.tuple,
-    rows: AxisArgs,
-    cols: AxisArgs,
-    row: tl.tensor,
-    col: tl.tensor,
-) -> tl.tensor:
-    return blur_grid(tiling, planes, rows, cols, (row,), (col,), rows.width, cols.width)[0]
+def columns(grid: tl.tuple) -> tl.tuple:
+    result = ()
+    for col in tl.static_range(len(grid[0])):
+        result += ([line[col] for line in grid],)
+    return result
+
+
+@device_function
+def blur_samples(tiling: TileArgs, samples: tl.tuple, rows: AxisArgs, cols: AxisArgs) -> tl.tuple:
+    """The blurs of a patch, by row and column."""
+    row_taps, col_taps = taps_of(rows, tiling), taps_of(cols, tiling)
+    lines = [slide(line, col_taps, cols.step) for line in samples]
+    return columns([slide(column, row_taps, rows.step) for column in columns(lines)])

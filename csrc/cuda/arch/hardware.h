@@ -1,5 +1,5 @@
-// The instructions that kernels use. tests/cuda_host emulates this interface on a CPU, so no other
-// file here holds inline PTX or a call of the CUDA runtime.
+// The instructions that kernels use. tests/support/cuda_host emulates this interface on a CPU, so
+// no other file here holds inline PTX or a call of the CUDA runtime.
 #pragma once
 
 #include <type_traits>

@@ -29,6 +29,24 @@ AA_DEVICE uint32_t shared_address(const void* pointer) {
   return uint32_t(__cvta_generic_to_shared(pointer));
 }
 
+// Keeps the compiler from working out a pointer to device memory anew for each access through it.
+template <class T>
+AA_DEVICE const T* opaque(const T* pointer) {
+  asm("" : "+l"(pointer));
+  __builtin_assume(__isGlobal(pointer));
+  return pointer;
+}
+
+template <class T>
+AA_DEVICE T* opaque_shared(T* pointer) {
+  uint32_t address = shared_address(pointer);
+  asm("" : "+r"(address));
+  return static_cast<T*>(__cvta_shared_to_generic(address));
+}
+
+// Lets the compiler keep a value that a whole warp shares in a uniform register.
+AA_DEVICE int uniform(int value) { return __shfl_sync(~0u, value, 0); }
+
 // Before sm_90, a cluster is one block.
 AA_DEVICE void sync_cluster() {
 #if __CUDA_ARCH__ >= 900
@@ -39,9 +57,10 @@ AA_DEVICE void sync_cluster() {
 }
 
 // The same place in the shared memory of another block of the cluster.
-AA_DEVICE const double* in_block(const double* pointer, int rank) {
+template <class T>
+AA_DEVICE T* in_block(T* pointer, int rank) {
 #if __CUDA_ARCH__ >= 900
-  return static_cast<const double*>(__cluster_map_shared_rank(pointer, rank));
+  return static_cast<T*>(__cluster_map_shared_rank(pointer, rank));
 #else
   return pointer;
 #endif

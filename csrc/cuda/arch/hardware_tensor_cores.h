@@ -36,14 +36,18 @@ AA_DEVICE void warp_multiply(float* sums, const Quad& a, uint32_t b0, uint32_t b
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 #define AA_SM90A(...) asm volatile(__VA_ARGS__)
-AA_DEVICE constexpr bool has_warpgroups() { return true; }
+AA_INLINE constexpr bool has_warpgroups() { return true; }
 #else
 #define AA_SM90A(...)
-AA_DEVICE constexpr bool has_warpgroups() { return false; }
+AA_INLINE constexpr bool has_warpgroups() { return false; }
 #endif
 
-// Lets warpgroup products that start after the next barrier see this thread's shared writes.
-AA_DEVICE void publish_to_warpgroups() { AA_SM90A("fence.proxy.async.shared::cta;" :: : "memory"); }
+// Lets warpgroup products that start after the next barrier see this thread's shared writes, in
+// its own block or in any of the cluster.
+AA_DEVICE void publish_to_warpgroups(bool in_cluster = false) {
+  if (in_cluster) AA_SM90A("fence.proxy.async.shared::cluster;" :: : "memory");
+  else AA_SM90A("fence.proxy.async.shared::cta;" :: : "memory");
+}
 
 AA_DEVICE void warpgroup_begin(float (&sums)[128]) {
   AA_SM90A("wgmma.fence.sync.aligned;" : AA_SUMS_64(0), AA_SUMS_64(64)::"memory");

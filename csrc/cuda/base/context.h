@@ -11,20 +11,21 @@ namespace aa::gpu {
 
 struct Gpu {
   int multiprocessors;
-  int shared_bytes;  // the most that one block may have
-  int code_version;  // the architecture that the running code was compiled for, as in 90
+  int shared_bytes;    // the most that one block may have
+  int cluster_blocks;  // the most in a cluster, a power of 2
+  bool warpgroups;     // whether the running code has wgmma
 };
 
 Gpu describe_gpu(int device);
 
-// Sizes that move speed, and results only by rounding. benchmarks/tune_gpu.py sweeps them.
+// Sizes that move speed, and results only by rounding. `python -m benchmarks tune-gpu` sweeps them.
 struct Tuning {
   int threads = 128;         // per block of a walk in channels_last
   int strip = 8;             // steps that a thread of it walks down its column
   int planar_threads = 256;  // the same two for the contiguous layout
   int planar_strip = 16;
   int stage_kib = 100;   // the most shared memory that a walk fills with contiguous planes
-  int cluster = 8;       // the most blocks that choose a phase in one launch; 0 never does so
+  int cluster = 8;       // the most blocks in a cluster; 0 also chooses a phase in two launches
   int cluster_kib = 64;  // a cluster grows until each block has at most this much of the sample
   int power_steps = 8;   // vectors per thread
   int tile_cells = 256;  // per tile of a dense convolution

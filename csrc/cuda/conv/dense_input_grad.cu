@@ -47,7 +47,7 @@ struct DenseInputGrad {
     const int row_tile = row_tiles.split(index);
     const Cell origin = tiling.origin(index);
     const Quad* const weights = packed + int64_t(row_tile) * chunks * kSteps * kWeightSize;
-    AA_EACH(i, 2) clear(stage(i), kGradSize);
+    AA_EACH(i, 2) clear<kGradSize>(stage(i));
     sync_block();
     start_loading(origin, weights, 0);
     BlockMma<T> product;
@@ -70,7 +70,7 @@ struct DenseInputGrad {
 
   AA_DEVICE void start_loading(const Cell& origin, const Quad* weights, int chunk) const {
     constexpr int kCount = kSteps * kWeightSize;
-    start_loading_weights(stage(chunk) + kGradSize, weights + int64_t(chunk) * kCount, kCount);
+    start_loading_weights<kSteps>(stage(chunk) + kGradSize, weights + int64_t(chunk) * kCount);
     y.template for_each_octet<kOctets>(cells.count, [&](int index, int octet) {
       const Cell cell = origin + cells.at(index);
       const Phase phase = phase_at(conv, cell);
@@ -82,12 +82,10 @@ struct DenseInputGrad {
   }
 
   AA_DEVICE void multiply(BlockMma<T>& product, const Quad* grad) const {
-    product.begin();
+    product.begin(grad + kGradSize, grad, kCellStride);
     AA_EACH(step, kSteps) {
       const int shift = Width == 3 ? step : 3, octet = Width == 3 ? 0 : 2 * step;
-      product.add(grad + kGradSize + step * kWeightSize,
-                  grad + octet * kCellStride + shift / 2 * cells.pitch.value + shift % 2,
-                  kCellStride);
+      product.add(step, octet * kCellStride + shift / 2 * cells.pitch.value + shift % 2);
     }
     product.commit();
   }
@@ -107,7 +105,7 @@ struct DenseInputGrad {
         return load_octet<T>(results + from * kResultStride + plane * kPlaneOctets + octet,
                              conv.has_row(top - 1 + i) && conv.has_col(left - 1 + j));
       };
-      blur_cell(conv.blur, read, [&](int p, int q, const Octet& values) {
+      blur_cells<1>(conv.blur, read, [&](int p, int q, const Octet& values) {
         const int row = border(top + p, x.height, conv.conv.mode);
         const int col = border(left + q, x.width, conv.conv.mode);
         if (row != kOutside && col != kOutside) x.put({cell.sample, row, col}, channel, values);
@@ -123,7 +121,7 @@ void dense_input_grad(Context& context, const ConvParams& params) {
     using Kernel = DenseInputGrad<decltype(type), decltype(width)::value>;
     using Order = typename Kernel::Order;
     const Stride2Conv conv = Stride2Conv::transposed(params, width);
-    const TileGrid tiling(context, params.x.batch, conv.transposed_steps(params.x.height),
+    const TileGrid tiling(context, params, conv.transposed_steps(params.x.height),
                           conv.transposed_steps(params.x.width), 2,
                           [](const TileShape&) { return Kernel::kBytes; });
     const int row_tiles = int(ceil_div(params.x.channels, Order::kChannels));

@@ -1,7 +1,7 @@
 // The weight gradient of blur and dense convolution in one pass. A block takes 128 output and 16
 // input channels, and sums over the cells of every `splits`-th tile, which it blurs again.
 #include "../base/partials.h"
-#include "tile.h"
+#include "blurred_tile.h"
 
 namespace aa::gpu {
 namespace {
@@ -32,19 +32,26 @@ struct DenseWeightGrad {
     Quad* const blurred = reinterpret_cast<Quad*>(shared_memory());
     Quad* const grad = blurred + Tile::kSize;
     Quad* const input = grad + kOutOctets * grad_stride(tile.cells.count);
-    tile.start_loading(conv, tiling.origin(split), in_channel, input);
-    clear(blurred, Tile::kSize);
+    const auto start_loading = [&](int index) {
+      Quad* const table = input + tile.input_size();
+      const Cell origin = tiling.origin(index);
+      const auto job = tile.plan(conv, origin, 0, table);
+      sync_block();
+      tile.start_loading(job, table, in_channel, input);
+      return job;
+    };
+    auto job = start_loading(split);
+    clear<Tile::kSize>(blurred);
     Sums sums = {};
     AA_NO_UNROLL for (int64_t index = split; index < tiling.count; index += splits) {
       const Cell origin = tiling.origin(int(index));
       finish_copies();
       sync_block();
       start_loading_grad(origin, out_channel, grad);
-      tile.blur(conv, origin, input, blurred);
+      tile.blur(conv, job, input, blurred);
       finish_copies();
       sync_block();
-      if (index + splits < tiling.count)
-        tile.start_loading(conv, tiling.origin(int(index + splits)), in_channel, input);
+      if (index + splits < tiling.count) job = start_loading(int(index + splits));
       multiply(grad, blurred, sums);
     }
     write_sums(sums, split, out_channel, in_channel);
@@ -97,11 +104,13 @@ void dense_weight_grad(Context& context, const ConvParams& params) {
     using Kernel = DenseWeightGrad<decltype(type), decltype(width)::value>;
     using Tile = typename Kernel::Tile;
     const Stride2Conv conv(params, width);
-    const auto bytes = [](const TileShape& shape) {
-      return 16 * (Tile::kSize + kOutOctets * grad_stride(shape.cell_count(1)) +
-                   Tile::input_size(shape));
+    const auto bytes = [&](const TileShape& shape) {
+      if (Tile::pair_count(shape) > kMaxPairs) return int(kMaxInt);
+      const Tile tile(params.x, shape);
+      return 16 * (Tile::kSize + kOutOctets * grad_stride(shape.cell_count(1)) + tile.input_size() +
+                   tile.table_size());
     };
-    const TileGrid tiling(context, params.y.batch, params.y.height, params.y.width, 1, bytes);
+    const TileGrid tiling(context, params, params.y.height, params.y.width, 1, bytes);
     const int in_chunks = int(ceil_div(params.x.channels, 16));
     const int out_chunks = int(ceil_div(params.y.channels, 8 * kOutOctets));
     const int64_t chunks = int64_t(in_chunks) * out_chunks;

@@ -24,25 +24,29 @@ AA_DEVICE void repeat(Body body) {
 template <class T>
 class BlockMma {
  public:
-  AA_DEVICE void begin() {
+  AA_DEVICE void begin(const Quad* weights, const Quad* cells, int cell_octet_stride) {
+    weights_ = weights, cells_ = cells, cell_octet_stride_ = cell_octet_stride;
     if (has_warpgroups()) warpgroup_begin(sums_);
   }
 
-  AA_DEVICE void add(const Quad* weights, const Quad* cells, int cell_octet_stride) {
+  // The product of the weights' `step` and the cells from `first_cell` on.
+  AA_DEVICE void add(int step, int first_cell) {
     if (has_warpgroups())
-      return warpgroup_multiply<T>(sums_, describe(weights + warp() / 4 * 64, kProductRows),
-                                   describe(cells, cell_octet_stride));
+      return warpgroup_multiply<T>(
+          sums_, describe(weights_ + group_ * 64, step * kWeightSize, kProductRows),
+          describe(cells_, first_cell, cell_octet_stride_));
     // Without wgmma, a warp takes 64 rows by 64 cells.
+    const Quad *weights = weights_ + step * kWeightSize, *cells = cells_ + first_cell;
     const int lane = thread_index() % 32;
     weights += lane / 16 * kProductRows + warp() % 2 * 64 + lane % 16;
-    cells += lane / 8 % 2 * cell_octet_stride + warp() / 2 * 64 + lane / 16 * 8 + lane % 8;
+    cells += lane / 8 % 2 * cell_octet_stride_ + warp() / 2 * 64 + lane / 16 * 8 + lane % 8;
     Quad a[4];
     AA_EACH(m, 4) a[m] = load_matrices<false>(weights + 16 * m);
     AA_EACH(n, 4) {
       const Quad b = load_matrices<false>(cells + 16 * n);
       AA_EACH(m, 4)
       AA_EACH(i, 2)
-          warp_multiply<T>(&sums_[(m * 8 + n * 2 + i) * 4], a[m], b.at[2 * i], b.at[2 * i + 1]);
+      warp_multiply<T>(&sums_[(m * 8 + n * 2 + i) * 4], a[m], b.at[2 * i], b.at[2 * i + 1]);
     }
   }
 
@@ -75,15 +79,23 @@ class BlockMma {
 
   // A K-major matrix without swizzling. In units of 16 bytes: its address, the leading offset
   // (from one octet of channels to the next) and the stride offset (from 8 rows to the next 8).
-  static AA_DEVICE uint64_t describe(const Quad* matrix, int octet_stride) {
-    return (shared_address(matrix) & 0x3ffff) >> 4 | uint64_t(octet_stride) << 16 | 8ull << 32;
+  static AA_DEVICE uint64_t describe(const Quad* base, int offset, int octet_stride) {
+    const uint32_t low = ((shared_address(base) & 0x3ffff) >> 4 | octet_stride << 16) + offset;
+    return low | 8ull << 32;
   }
 
+  const Quad *weights_, *cells_;
+  int cell_octet_stride_, group_ = uniform(warp() / 4);
   float sums_[128] = {};
 };
 
-AA_DEVICE void start_loading_weights(Quad* to, const Quad* from, int count) {
-  for (int i = thread_index(); i < count; i += kTileThreads) start_copy(to + i, from + i);
+template <int Steps>
+AA_DEVICE void start_loading_weights(Quad* to, const Quad* from) {
+  static_assert(kWeightSize == kTileThreads);
+  // A warp takes a run, whose offsets from its middle fit an instruction.
+  const int middle = (thread_index() / 32 * Steps + Steps / 2) * 32 + thread_index() % 32;
+  to = opaque_shared(to + middle), from = opaque(from + middle);
+  AA_EACH(step, Steps) start_copy(to + (step - Steps / 2) * 32, from + (step - Steps / 2) * 32);
 }
 
 struct WeightIndex {

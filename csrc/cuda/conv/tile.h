@@ -24,12 +24,12 @@ struct CellGrid {
   Divisor pitch, height;
   int count;
 
-  AA_DEVICE Cell at(int index) const {
+  AA_INLINE Cell at(int index) const {
     const int col = pitch.split(index), row = height.split(index);
     return {index, row, col};
   }
 
-  AA_DEVICE int index_of(const Cell& cell) const {
+  AA_INLINE int index_of(const Cell& cell) const {
     return (cell.sample * height.value + cell.row) * pitch.value + cell.col;
   }
 };
@@ -45,13 +45,16 @@ class TileGrid : public TileShape {
  public:
   int count;
 
-  // The fewest tiles over `batch` maps whose shared memory, `bytes(shape)`, fits a block.
+  // The fewest tiles over maps of this size whose shared memory, `bytes(shape)`, fits a block.
   template <class Bytes>
-  TileGrid(const Context& context, int64_t batch, int height, int width, int halo, Bytes bytes)
-      : batch_(batch), height_(height), width_(width) {
+  TileGrid(const Context& context, const ConvParams& params, int height, int width, int halo,
+           Bytes bytes)
+      : batch_(params.x.batch), height_(height), width_(width) {
+    // Offsets within a tile are ints.
+    const int64_t samples = kMaxInt / greater(params.x.sample_size(), params.y.sample_size());
     for (int cells = context.tuning.tile_cells;; cells -= 8) {
       require(cells >= 16, "aa_kernels: the GPU has too little shared memory");
-      choose(cells, halo);
+      choose(cells, halo, lesser(batch_, samples));
       if (bytes(*this) <= context.gpu.shared_bytes) break;
     }
     require(tiles(*this) <= kMaxInt, "aa_kernels: the convolution has too many tiles");
@@ -77,14 +80,14 @@ class TileGrid : public TileShape {
            ceil_div(width_, shape.cols);
   }
 
-  void choose(int cells, int halo) {
+  void choose(int cells, int halo, int64_t most_samples) {
     TileShape& best = *this;
     best = {1, 1, 1};
     for (int wide = 1; wide <= lesser(width_, kMaxPitch - halo); ++wide) {
       const int lines = cells / (wide + halo);
       if (lines <= halo) break;
       const int tall = ceil_div(height_, ceil_div(height_, lines - halo));
-      const TileShape shape{int(lesser(batch_, lines / (tall + halo))), tall, wide};
+      const TileShape shape{int(lesser(most_samples, lines / (tall + halo))), tall, wide};
       const int64_t saved = tiles(best) - tiles(shape);
       if (saved > 0 || (saved == 0 && shape.cell_count(halo) < best.cell_count(halo))) best = shape;
     }
@@ -117,12 +120,22 @@ struct Octets : FeatureMaps {
 
   Octets(const FeatureMaps& maps) : FeatureMaps(maps), whole(has_runs<T, 8>(maps, {maps.data})) {}
 
-  // `pixel` may be kOutside or past the batch, which also reads as 0.
-  AA_DEVICE void start_loading(Quad* to, const Cell& pixel, int channel) const {
-    const bool inside = pixel.sample < batch && pixel.row != kOutside && pixel.col != kOutside;
-    const bool keep = inside && channel < channels;
-    const T* from = keep ? at(pixel, channel) : static_cast<T*>(data);
-    if (whole) return start_copy(to, from, keep);
+  // From the start of sample `first`. Negative if `pixel` is kOutside or past the batch.
+  AA_DEVICE int offset_of(const Cell& pixel, int first) const {
+    if (pixel.sample >= batch || pixel.row == kOutside || pixel.col == kOutside) return -1;
+    return (pixel.sample - first) * int(sample_size()) + place_of(pixel);
+  }
+
+  AA_DEVICE T* start_of(int sample, int channel) const {
+    return static_cast<T*>(data) + sample * sample_size() + channel * channel_stride();
+  }
+
+  // The octet of `channel` at an offset from its `start_of`. A negative one reads as 0.
+  template <bool Whole = false>
+  AA_DEVICE void start_loading(Quad* to, const T* start, int offset, int channel) const {
+    const bool keep = offset >= 0 && channel < int(channels);
+    const T* from = start + uint32_t(greater(offset, 0));
+    if (Whole || whole) return start_copy(to, from, keep);
     const int count = keep ? int(channels) - channel : 0;
     Quad octet{};
     AA_EACH(v, 8) {
@@ -132,8 +145,14 @@ struct Octets : FeatureMaps {
     write(to, octet);
   }
 
+  AA_DEVICE void start_loading(Quad* to, const Cell& pixel, int channel) const {
+    const int sample = lesser(pixel.sample, int(batch) - 1);
+    start_loading(to, start_of(sample, channel < channels ? channel : 0), offset_of(pixel, sample),
+                  channel);
+  }
+
   AA_DEVICE void put(const Cell& pixel, int channel, const Octet& values) const {
-    T* const to = at(pixel, channel);
+    T* const to = start_of(pixel.sample, channel) + place_of(pixel);
     if (whole) return store(to, values);
     AA_EACH(v, 8) if (channel + v < channels) to[v * channel_stride()] = narrow<T>(values.at[v]);
   }
@@ -147,13 +166,11 @@ struct Octets : FeatureMaps {
             visit(cell, octet);
   }
 
- private:
   AA_DEVICE int channel_stride() const { return channels_last ? 1 : height * width; }
 
-  AA_DEVICE T* at(const Cell& pixel, int channel) const {
-    const int place = (pixel.row * width + pixel.col) * (channels_last ? int(channels) : 1);
-    return static_cast<T*>(data) + pixel.sample * sample_size() +
-           (place + channel * channel_stride());
+ private:
+  AA_DEVICE int place_of(const Cell& pixel) const {
+    return (pixel.row * width + pixel.col) * (channels_last ? int(channels) : 1);
   }
 };
 
@@ -162,90 +179,31 @@ AA_DEVICE Octet load_octet(const Quad* from, bool keep = true) {
   return load<8>(reinterpret_cast<const T*>(from), keep);
 }
 
-AA_DEVICE void clear(Quad* octets, int count) {
-  for (int i = thread_index(); i < count; i += kTileThreads) write(octets + i, Quad{});
+template <int Count>
+AA_DEVICE void clear(Quad* octets) {
+  AA_EACH(turn, ceil_div(Count, kTileThreads)) {
+    const int index = turn * kTileThreads + thread_index();
+    if (index < Count) write(octets + index, Quad{});
+  }
 }
 
-// Blurs the 4x4 samples `read(i, j)`, and calls `emit(p, q, octet)` with the 2x2 results.
-template <class Read, class Emit>
-AA_DEVICE void blur_cell(const SmallBlur<float, 3>& blur, Read read, Emit emit) {
-  Octet results[2][2] = {};
-  AA_EACH(i, 4) {
+// Blurs a column of `Cells` cells from the samples `read(i, j)`, 4 to a row, and calls
+// `emit(p, q, octet)` with the results, 2 to a row.
+template <int Cells, class Read, class Emit>
+AA_DEVICE void blur_cells(const SmallBlur<float, 3>& blur, Read read, Emit emit) {
+  Octet results[2 * Cells][2] = {};
+  AA_EACH(i, 2 * Cells + 2) {
     Octet samples[4];
     AA_EACH(j, 4) samples[j] = read(i, j);
     AA_EACH(q, 2) {
       const Octet line = filtered(blur.col_taps, &samples[q]);
-      AA_EACH(p, 2) if (i >= p && i < p + 3) results[p][q].add(blur.row_taps[i - p], line);
-    }
-  }
-  AA_EACH(p, 2) AA_EACH(q, 2) emit(p, q, results[p][q]);
-}
-
-// Sixteen blurred channels of a tile, as [octet][plane][cell]. The cell of an output holds the 2x2
-// blurred pixels that end at its centre, one in each plane; a 1x1 convolution keeps only the last.
-// The input comes through cells of the same kind that start one pixel earlier.
-template <class T, int Width>
-class BlurredTile {
- public:
-  static constexpr int kPlanes = Width == 3 ? 4 : 1;
-  static constexpr int kOctetStride = kPlanes * kCellStride, kSize = 2 * kOctetStride;
-
-  // An odd stride spreads the two octets over the banks.
-  static int input_size(const TileShape& shape) { return 8 * (shape.cell_count(2) | 1); }
-
-  CellGrid cells;
-
-  BlurredTile(const FeatureMaps& x, const TileShape& shape)
-      : cells(shape.cells(1)), x_(x), inputs_(shape.cells(2)), stride_(input_size(shape) / 8) {}
-
-  // From an output's cell to the blurred pixel that `tap` reads.
-  AA_DEVICE int distance(int tap) const {
-    const int i = tap / Width, j = tap % Width;
-    return (i % 2 * 2 + j % 2) * kCellStride + i / 2 * cells.pitch.value + j / 2;
-  }
-
-  AA_DEVICE void start_loading(const Stride2Conv& conv, const Cell& origin, int channel,
-                               Quad* input) const {
-    x_.template for_each_octet<2>(inputs_.count, [&](int index, int octet) {
-      const Cell cell = origin + inputs_.at(index);
-      const Phase phase = phase_at(conv, cell);
-      int rows[2], cols[2];
-      AA_EACH(i, 2) {
-        rows[i] = border(2 * cell.row + phase.row - 2 + i, x_.height, conv.blur.mode);
-        cols[i] = border(2 * cell.col + phase.col - 2 + i, x_.width, conv.blur.mode);
+      AA_EACH(p, 2 * Cells) {
+        if (i >= p && i < p + 3) results[p][q].add(blur.row_taps[i - p], line);
+        if (i == p + 2) emit(p, q, results[p][q]);
       }
-      AA_EACH(plane, 4)
-      x_.start_loading(input + (octet * 4 + plane) * stride_ + index,
-                       {cell.sample, rows[plane / 2], cols[plane % 2]}, channel + 8 * octet);
-    });
-  }
-
-  AA_DEVICE void blur(const Stride2Conv& conv, const Cell& origin, const Quad* input,
-                      Quad* blurred) const {
-    if (thread_index() >= cells.count) return;
-    const Cell local = cells.at(thread_index()), cell = origin + local;
-    const Phase phase = phase_at(conv, cell);
-    const int top = 2 * cell.row + phase.row - 1, left = 2 * cell.col + phase.col - 1;
-    input += inputs_.index_of(local), blurred += thread_index();
-    AA_NO_UNROLL for (int octet = 0; octet < 2; ++octet) {
-      const auto read = [&](int i, int j) {
-        const int plane = octet * 4 + i % 2 * 2 + j % 2;
-        return load_octet<T>(input + plane * stride_ + i / 2 * inputs_.pitch.value + j / 2);
-      };
-      blur_cell(conv.blur, read, [&](int p, int q, Octet values) {
-        const int plane = p * 2 + q - (4 - kPlanes);
-        if (plane < 0) return;
-        values.keep_if(conv.has_row(top + p) && conv.has_col(left + q));
-        store(reinterpret_cast<T*>(blurred + octet * kOctetStride + plane * kCellStride), values);
-      });
     }
   }
-
- private:
-  Octets<T> x_;
-  CellGrid inputs_;
-  int stride_;
-};
+}
 
 // Calls `body(type, width)` for a convolution that the dense kernels take.
 template <class Body>

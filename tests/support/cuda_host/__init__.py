@@ -28,16 +28,19 @@ SANITIZE = os.environ.get("AA_KERNELS_SANITIZE") == "1"
 class Machine(NamedTuple):
     multiprocessors: int
     shared_bytes: int
-    version: int
+    cluster_blocks: int
+    warpgroups: bool
     reversed: bool  # the order in which threads and blocks run
 
 
 # Few multiprocessors make a block take several tiles, even of a small input.
 MACHINES = {
-    "sm_90a": Machine(4, 227 * 1024, 90, False),
-    "sm_90a-reversed": Machine(3, 227 * 1024, 90, True),
-    "sm_80": Machine(2, 163 * 1024, 80, False),
-    "sm_86-reversed": Machine(5, 99 * 1024, 86, True),
+    "sm_90a": Machine(4, 227 * 1024, 8, True, False),
+    "sm_90a-reversed": Machine(3, 227 * 1024, 8, True, True),
+    "sm_80": Machine(2, 163 * 1024, 1, False, False),
+    "sm_86-reversed": Machine(5, 99 * 1024, 1, False, True),
+    "sm_90a-slice": Machine(2, 227 * 1024, 2, True, False),
+    "sm_120": Machine(3, 99 * 1024, 8, False, False),  # running PTX for sm_90
 }
 
 

@@ -36,6 +36,22 @@ void write(void* to, const Words<Count>& words) {
   std::memcpy(to, &words, sizeof(words));
 }
 
+template <class T>
+T* in_block(T* pointer, int rank) {
+  return static_cast<T*>(in_other_block(pointer, rank));
+}
+
+template <class T>
+const T* opaque(const T* pointer) {
+  return pointer;
+}
+
+template <class T>
+T* opaque_shared(T* pointer) {
+  return pointer;
+}
+
+inline int uniform(int value) { return value; }
 inline float widen(Half value) { return c10::Half(value.bits, c10::Half::from_bits()); }
 inline float widen(BFloat16 value) { return c10::BFloat16(value.bits, c10::BFloat16::from_bits()); }
 
@@ -59,7 +75,7 @@ template <class T>
 void warp_multiply(float* sums, const Quad& a, uint32_t b0, uint32_t b1);
 
 bool has_warpgroups();
-inline void publish_to_warpgroups() {}
+inline void publish_to_warpgroups(bool = false) {}
 inline void warpgroup_begin(float (&)[128]) {}
 template <class T>
 void warpgroup_multiply(float (&sums)[128], uint64_t a, uint64_t b);

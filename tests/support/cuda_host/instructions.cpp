@@ -83,7 +83,7 @@ void warp_multiply(float* sums, const Quad& a, uint32_t b0, uint32_t b1) {
   }
 }
 
-bool has_warpgroups() { return machine.gpu.code_version == 90; }
+bool has_warpgroups() { return machine.gpu.warpgroups; }
 
 template <class T>
 void warpgroup_multiply(float (&sums)[128], uint64_t a, uint64_t b) {

@@ -9,8 +9,9 @@ struct EmulatedContext : TensorContext {
   explicit EmulatedContext(const Tensor& tensor) : TensorContext(tensor) { gpu = machine.gpu; }
 };
 
-void emulate(int64_t multiprocessors, int64_t shared_bytes, int64_t version, bool reversed) {
-  machine.gpu = {int(multiprocessors), int(shared_bytes), int(version)};
+void emulate(int64_t multiprocessors, int64_t shared_bytes, int64_t cluster, bool warpgroups,
+             bool reversed) {
+  machine.gpu = {int(multiprocessors), int(shared_bytes), int(cluster), warpgroups};
   machine.reversed = reversed;
 }
 
@@ -25,7 +26,9 @@ std::string take_launched() {
 
 STABLE_TORCH_LIBRARY(aa_kernels_emulated, library) {
   define_gpu_operators(library);
-  library.def("emulate(int multiprocessors, int shared_bytes, int version, bool reversed) -> ()");
+  library.def(
+      "emulate(int multiprocessors, int shared_bytes, int cluster, bool warpgroups, bool reversed) "
+      "-> ()");
   library.impl("emulate", TORCH_BOX(&emulate));
   library.def("take_launched() -> str");
   library.impl("take_launched", TORCH_BOX(&take_launched));

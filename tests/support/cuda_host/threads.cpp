@@ -142,7 +142,7 @@ void run_grid(const Gpu& gpu, const Grid& grid, const char* name, void (*body)(c
               const void* kernel) {
   require(grid.blocks > 0 && grid.blocks <= kMaxInt && grid.blocks % grid.cluster == 0 &&
               grid.threads > 0 && grid.threads % 32 == 0 && grid.shared_bytes <= gpu.shared_bytes &&
-              grid.cluster <= (gpu.code_version >= 90 ? 8 : 1),
+              grid.cluster <= gpu.cluster_blocks,
           "a launch that the GPU would refuse");
   machine.launched.insert(name);
   while (int(fibers.size()) < grid.threads * grid.cluster) add_fiber();
@@ -180,10 +180,9 @@ uint32_t shared_address(const void* pointer) {
   return uint32_t(kSharedBase + offset);
 }
 
-const double* in_block(const double* pointer, int rank) {
+void* in_other_block(const void* pointer, int rank) {
   if (rank >= launch.grid.cluster) fail("a block outside the cluster");
-  const char* other = launch.blocks[rank].shared.data() + shared_address(pointer) - kSharedBase;
-  return reinterpret_cast<const double*>(other);
+  return launch.blocks[rank].shared.data() + shared_address(pointer) - kSharedBase;
 }
 
 const void* const* exchange_in_warp(const void* value, int bytes) {

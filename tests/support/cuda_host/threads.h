@@ -31,7 +31,7 @@ int block_index();
 int block_count();
 char* shared_memory();
 uint32_t shared_address(const void* pointer);
-const double* in_block(const double* pointer, int rank);
+void* in_other_block(const void* pointer, int rank);
 void sync_block();
 void sync_cluster();
 
