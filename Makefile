@@ -46,7 +46,7 @@ build: $(BUILT)
 
 # For a GPU machine that has PyTorch already, and perhaps no network.
 gpu-check:
-	$(PYTHON) scripts/gpu_check.py $(ARGS)
+	$(PYTHON) scripts/gpu_check.py $(or $(ARGS),first second third)
 
 # Keeps .venv and the benchmark results.
 clean:

@@ -30,7 +30,7 @@ INSTRUCTION_SETS = {"baseline": []}
 if platform.machine() == "x86_64":
     INSTRUCTION_SETS["avx2"] = AVX2
     INSTRUCTION_SETS["avx512"] = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
-if SANITIZE:  # Each takes minutes, so build only the one that will load.
+if SANITIZE or os.environ.get("AA_KERNELS_CPU") == "native":  # only the one that will load here
     in_use = torch.backends.cpu.get_cpu_capability().lower()
     in_use = in_use if in_use in INSTRUCTION_SETS else "baseline"
     INSTRUCTION_SETS = {in_use: INSTRUCTION_SETS[in_use]}

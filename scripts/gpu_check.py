@@ -1,5 +1,6 @@
 """Builds, tests and times the GPU backends, in stages. Needs no network and installs nothing.
 
+The parts `first`, `second` and `third` each start from a bare machine, and end within 8 minutes.
 Arguments after `--` go to the commands of the chosen stages, as in `test-cuda -- -x`.
 """
 
@@ -12,8 +13,9 @@ import signal
 import subprocess
 import sys
 import tarfile
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -21,6 +23,7 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "results" / "gpu-check"
 BUILD = ROOT / "build" / "gpu-check"
+ARCHIVE_SECONDS = 2
 CORES = os.cpu_count() or 1
 PYTHON = shlex.quote(sys.executable)
 
@@ -28,7 +31,7 @@ PYTHON = shlex.quote(sys.executable)
 OFFLINE = "--ignore=tests/integration --ignore=tests/surgery"
 PYTEST = f"{PYTHON} -m pytest -q --tb=short --maxfail=20 -p no:benchmark -p no:cacheprovider"
 WORKERS = f"-n {max(1, CORES * 3 // 4)} --dist worksteal"
-ON_CUDA = "cuda and not (triton or emulated or sm_)"
+ON_CUDA = "cuda and not (triton or emulated or sm_ or test_cuda_tools)"
 ON_TRITON = "triton and not test_triton_compile"
 # Libraries probe the driver with calls that may fail, which is no fault of a kernel.
 SANITIZER = "compute-sanitizer --error-exitcode 1 --report-api-errors no"
@@ -55,13 +58,13 @@ Stage = list[list[Step]]
 
 
 def build() -> Stage:
-    """Compiles every library in place, for the GPU that is present."""
+    """Compiles the libraries in place, for the processor and the GPU that are present."""
     # Away from pyproject.toml, whose metadata an older setuptools would refuse.
     BUILD.mkdir(parents=True, exist_ok=True)
     for name in ("setup.py", "csrc", "aa_kernels"):
         if not (BUILD / name).is_symlink():
             (BUILD / name).symlink_to(Path("..", "..", name))
-    environment = (("AA_KERNELS_CUDA", "1"),)
+    environment = ("AA_KERNELS_CUDA", "1"), ("AA_KERNELS_CPU", "native")
     return [
         [Step("build", f"{PYTHON} setup.py build_ext --inplace", environment, BUILD)],
         [Step("info", f"{PYTHON} -m aa_kernels info", takes_arguments=False)],
@@ -154,6 +157,17 @@ STAGES: dict[str, Callable[[], Stage]] = {
 }
 
 
+# The second by which each stage must end. One that ends early leaves its time to the next.
+PARTS = {
+    "first": {"build": 200, "test-cuda": 330, "routes": 460},
+    "second": {"build": 200, "test-triton": 370, "train": 460},
+    "third": {"build": 200, "sanitize": 290, "test-large": 330, "bench-compiled": 460},
+}
+# Runs a command, and kills its process group when the pipe from this script closes.
+# That happens even if this script is killed, and a hung kernel must not outlive it.
+GUARD = '(read _ <&3; kill -9 0) & "$@" 3<&- </dev/null'
+
+
 def output(name: str, suffix: str = "json") -> str:
     return f"--output {shlex.quote(str(RESULTS / f'{name}.{suffix}'))}"
 
@@ -172,28 +186,27 @@ def run_step(step: Step, arguments: list[str], deadline: float, dry_run: bool) -
         return False
     with log.open("w") as file:
         process = subprocess.Popen(
-            command,
+            ["sh", "-c", f"exec 3<&0; {GUARD}", "sh", *command],
             cwd=step.folder,
             env=environment,
+            stdin=subprocess.PIPE,
             stdout=file,
             stderr=file,
             start_new_session=True,
         )
-    try:
-        verdict = "FAILED" if process.wait(deadline - start) else "passed"
-    except subprocess.TimeoutExpired:
-        verdict = "RAN OUT OF TIME"
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)  # A hung kernel must not outlive its step.
+    with process:  # closes the pipe
+        try:
+            verdict = "FAILED" if process.wait(deadline - start) else "passed"
+        except subprocess.TimeoutExpired:
+            verdict = "RAN OUT OF TIME"
     lines = log.read_text(errors="replace").splitlines()[-(4 if verdict == "passed" else 25) :]
     summary = f"== {step.name}: {verdict} in {time.monotonic() - start:.0f} s"
     print("\n".join([*(line[:200] for line in lines), summary]), flush=True)
     return verdict == "passed"
 
 
-def run_stage(name: str, arguments: list[str], limit: float, dry_run: bool) -> bool:
-    deadline, passed = time.monotonic() + limit, True
+def run_stage(name: str, arguments: list[str], deadline: float, dry_run: bool) -> bool:
+    passed = True
     for group in STAGES[name]():
         with ThreadPoolExecutor(1 if dry_run else len(group)) as pool:
             runs = [pool.submit(run_step, step, arguments, deadline, dry_run) for step in group]
@@ -201,11 +214,35 @@ def run_stage(name: str, arguments: list[str], limit: float, dry_run: bool) -> b
     return passed
 
 
+def archive(path: Path) -> None:
+    """Replaced whole, so that being cut off leaves the last one."""
+    draft = path.with_name(f"{path.name}.{threading.get_ident()}")
+    with contextlib.suppress(OSError):  # A step may be replacing a file.
+        with tarfile.open(draft, "w:gz") as file:
+            file.add(RESULTS, RESULTS.name)
+        draft.replace(path)
+    draft.unlink(missing_ok=True)
+
+
+def keep_archiving(path: Path) -> None:
+    while True:
+        archive(path)
+        time.sleep(ARCHIVE_SECONDS)
+
+
 def missing_gpu_backend() -> str:
     """Tests select only the backends that are present, and would pass without a GPU."""
     check = "import aa_kernels as aa\nwith aa.use_backend('cuda'), aa.use_backend('triton'): pass"
     done = subprocess.run([sys.executable, "-c", check], cwd=ROOT, capture_output=True, text=True)
     return done.stderr.strip().splitlines()[-1] if done.returncode else ""
+
+
+def schedule(names: list[str], limit: float) -> Iterator[tuple[str, float]]:
+    """Each stage with its deadline, counted from when its turn, or that of its part, comes."""
+    for name in names:
+        start = time.monotonic()
+        for stage, end in PARTS.get(name, {name: limit}).items():
+            yield stage, start + end
 
 
 def main() -> int:
@@ -217,24 +254,31 @@ def main() -> int:
         epilog="\n".join(f"  {name:16}{stage.__doc__}" for name, stage in STAGES.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("stages", nargs="*", metavar="STAGE", help="default: all, in order")
+    parser.add_argument(
+        "stages", nargs="*", metavar="STAGE", help=f"or {', '.join(PARTS)}; default: every stage"
+    )
     parser.add_argument("--limit", type=float, default=300, help="seconds that a stage may take")
     parser.add_argument("--archive", type=Path, help="keep the logs and results in this .tar.gz")
     parser.add_argument("--dry-run", action="store_true", help="print the commands")
     options = parser.parse_args(own)
-    if unknown := set(options.stages) - set(STAGES):
-        parser.error(f"{', '.join(sorted(unknown))} is not among {', '.join(STAGES)}")
+    if unknown := set(options.stages) - {*STAGES, *PARTS}:
+        parser.error(f"{', '.join(sorted(unknown))} is not among {', '.join((*PARTS, *STAGES))}")
     RESULTS.mkdir(parents=True, exist_ok=True)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Otherwise Ctrl-C would wait for the steps.
+    if options.archive:
+        options.archive.parent.mkdir(parents=True, exist_ok=True)
+        threading.Thread(target=keep_archiving, args=[options.archive], daemon=True).start()
     verdicts: dict[str, bool] = {}
-    for name in options.stages or STAGES:
+    for name, deadline in schedule(options.stages or list(STAGES), options.limit):
+        if name in verdicts:
+            continue
         is_first_use = name != "build" and not set(verdicts) - {"build"}
         if is_first_use and not options.dry_run and (reason := missing_gpu_backend()):
             print(f"error: {name} needs both GPU backends: {reason}")
             return 1
-        verdicts[name] = run_stage(name, arguments, options.limit, options.dry_run)
+        verdicts[name] = run_stage(name, arguments, deadline, options.dry_run)
         if options.archive:
-            with tarfile.open(options.archive, "w:gz") as archive:
-                archive.add(RESULTS, RESULTS.name)
+            archive(options.archive)
         if name == "build" and not verdicts[name]:
             break
     if not options.dry_run:

@@ -103,7 +103,10 @@ class Op(ABC, Generic[Options]):
         self.schema = Schema(self.signature, self.options)
         self.name = name = self.schema.name
         self._apply = _autograd_function(self).apply
-        _library.define(self.schema.text, tags=(torch.Tag.pt2_compliant_tag,))
+        # Inductor may pick the inputs' layout, unless the options fix it: those with a `size`.
+        is_fixed = "SymInt[] size" in self.signature
+        layouts = torch.Tag.needs_exact_strides if is_fixed else torch.Tag.flexible_layout
+        _library.define(self.schema.text, tags=(torch.Tag.pt2_compliant_tag, layouts))
         self._operator = getattr(torch.ops.aa_kernels, name).default
         _library.impl(name, self._at_autograd, "Autograd")
         _library.impl(name, self._at_kernel, "CompositeExplicitAutograd")

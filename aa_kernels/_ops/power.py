@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from .._backends.registry import Backend, Launch, Run
 from .._core import checks as check
 from .._core.layout import Layout, accumulation_dtype, dense_like, same_order
 from .._core.op import Call, Gradients, Op, allocating, strided_as
 from .._core.problems import PowerProblem
+from .._core.torch_compat import is_watched
 
 
 class PowerOptions(NamedTuple):
@@ -68,8 +70,7 @@ class SignedPow(Op[PowerOptions]):
 
     def backward(self, ctx: Any, options: PowerOptions, grad: Tensor) -> Gradients:
         x, exponent = ctx.saved_tensors
-        grad_x, grad_exponent = signed_pow_backward((grad, x, exponent), options, ctx.backend)
-        return grad_x, strided_as(grad_exponent, exponent)
+        return power_gradients(grad, x, exponent, options, ctx.backend, ctx.needs[1])
 
 
 class SignedPowBackward(Op[PowerOptions]):
@@ -110,10 +111,30 @@ class SignedPowBackward(Op[PowerOptions]):
         return run
 
 
+def power_gradients(
+    grad: Tensor,
+    x: Tensor,
+    exponent: Tensor,
+    options: PowerOptions,
+    backend: str,
+    of_exponent: bool,
+) -> tuple[Tensor, Tensor | None]:
+    if not (of_exponent or is_compiling() or is_watched((x, exponent))):
+        exponent = on_device_of(x, exponent)  # Its gradient then need not come back to the host.
+    grad_x, grad_exponent = signed_pow_backward((grad, x, exponent), options, backend)
+    return grad_x, strided_as(grad_exponent, exponent) if of_exponent else None
+
+
 def power_kernel(backend: Backend, broadcast: Broadcast) -> Launch:
     table, problem = broadcast.table()
     kernel, to_table = backend.kernel("signed_pow", problem), _tabulator(table, broadcast)
     return lambda x, exponent, out: kernel(x, to_table(exponent, x), out)
+
+
+def on_device_of(x: Tensor, exponent: Tensor) -> Tensor:
+    """A scalar may be on the CPU. Copying it would make the host wait, and break a CUDA graph."""
+    is_there = exponent.device == x.device
+    return exponent if is_there else x.new_full((), exponent.item(), dtype=exponent.dtype)
 
 
 def _tabulator(table: Layout, broadcast: Broadcast) -> Callable[[Tensor, Tensor], Tensor]:
@@ -125,7 +146,7 @@ def _tabulator(table: Layout, broadcast: Broadcast) -> Callable[[Tensor, Tensor]
         is_ready = fills and exponent.dtype == table.dtype and exponent.device == x.device
         if is_ready and same_order(shape, exponent.stride(), strides):
             return exponent
-        return table.empty(x).copy_(exponent)
+        return table.empty(x).copy_(on_device_of(x, exponent))
 
     return to_table
 

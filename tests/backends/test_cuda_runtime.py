@@ -85,3 +85,14 @@ def test_a_device_that_is_not_current(case, layout):
         assert torch.cuda.current_device() == 0
     assert all(result.device.index == 1 for result in results)
     assert_same(results, results_of(case, others))
+
+
+def test_a_graph_takes_a_scalar_exponent_from_the_cpu(case, layout):
+    if "exponent" not in case.tensors:
+        pytest.skip("it has no exponent")
+    tensors = inputs(case, layout) | {"exponent": torch.tensor(2.5)}
+    expected, graph = results_of(case, tensors), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = results_of(case, tensors)
+    graph.replay()
+    assert_same(results, expected)

@@ -1,7 +1,13 @@
 """The tools for a GPU machine, as far as they run without one."""
 
+import contextlib
 import runpy
+import signal
+import subprocess
+import sys
+import tarfile
 import time
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,6 +15,7 @@ from cuda_host import NAME, emulated_backend
 from processes import ROOT, run_python
 
 from benchmarks import tune_gpu
+from benchmarks.__main__ import main
 from benchmarks.workloads import Layer, Row, Workload
 
 GPU_CHECK = ROOT / "scripts" / "gpu_check.py"
@@ -19,6 +26,41 @@ def test_gpu_check_lists_its_commands():
     names = {line.split(":")[0] for line in lines}
     assert {"build", "test-triton", "racecheck-walks", "bench-cuda", "tiles", "train-auto"} <= names
     assert run_python(GPU_CHECK, "routes", "--dry-run", "--", "--odd").endswith(" --odd\n")
+
+
+def test_gpu_checks_three_parts_each_build_and_end_within_eight_minutes():
+    script = runpy.run_path(str(GPU_CHECK))
+    for part in ("first", "second", "third"):
+        stages, ends = zip(*script["schedule"]([part], 0))
+        assert stages[0] == "build" and set(stages) <= script["STAGES"].keys()
+        assert sorted(ends) == list(ends) and ends[-1] - time.monotonic() < 470
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+def test_gpu_check_cut_off_keeps_its_results_and_leaves_no_process(stop, tmp_path):
+    script = f"""
+import runpy, pathlib
+names = runpy.run_path({str(GPU_CHECK)!r})["main"].__globals__
+step = names["Step"]("slow", "sh -c 'sleep 60 & echo $!; wait'")
+names.update(RESULTS=pathlib.Path("logs"), ARCHIVE_SECONDS=0.02)
+names["STAGES"] = dict(build=lambda: [[step]])
+names["main"]()
+"""
+    path, child = tmp_path / "r.tar.gz", b""
+    with subprocess.Popen(
+        [sys.executable, "-c", script, "--archive", path], cwd=tmp_path
+    ) as process:
+        while not child and process.poll() is None:
+            time.sleep(0.05)
+            with contextlib.suppress(OSError, KeyError), tarfile.open(path) as archive:
+                child = archive.extractfile("logs/slow.log").read()
+        process.send_signal(stop)
+    status, deadline = Path(f"/proc/{int(child)}/cmdline"), time.monotonic() + 10
+    with contextlib.suppress(OSError):
+        while status.read_bytes():
+            assert time.monotonic() < deadline
+    with tarfile.open(path) as archive:
+        assert archive.extractfile("logs/slow.log").read() == child
 
 
 def test_gpu_check_reports_failures_and_stops_overruns(tmp_path, capsys):
@@ -46,3 +88,17 @@ def test_tuning_sweep_emulated_and_interpreted(monkeypatch):
     assert {"copy", "plain", f"{NAME} cudnn", f"{NAME} one-pass strip=4"} <= seconds.keys()
     assert "triton one-pass depthwise_input_grad.warps=8" in seconds
     assert "triton one-pass blur_conv_weight_grad" in tune_gpu.describe(seconds)
+
+
+def test_a_wrong_value_fails_the_sweep(monkeypatch, tmp_path):
+    planners = emulated_backend("sm_90a", monkeypatch).kernels.planners
+    monkeypatch.setitem(planners, "blur", lambda _: lambda *tensors: tensors[-1].zero_())
+    row = Row(
+        Workload("blur_pool", Layer("tiny", 4, 4)), 1, "float32", "contiguous", "forward", "cpu"
+    )
+    monkeypatch.setattr(tune_gpu, "select_rows", lambda _: [row])
+    monkeypatch.setattr(tune_gpu, "BACKENDS", (NAME,))
+    monkeypatch.setattr("benchmarks.machine.prepare", lambda: None)
+    with pytest.raises(SystemExit, match="wrong values"):
+        main(["tune-gpu", "--routes-only", "--output", str(tmp_path / "tune.json")])
+    assert "WRONG" in (tmp_path / "tune.json").read_text()

@@ -110,3 +110,50 @@ def test_tf32_follows_the_setting_for_convolutions(allowed):
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=allowed):
         assert conv_dense.uses_tf32(torch.float32) == allowed
         assert not conv_dense.uses_tf32(torch.float64)
+
+
+def test_tf32_values(triton_backend):
+    case = cases.conv("tf32", (2, 40, 10, 12), (64, 40, 1, 1), bias=False)
+    tensors = case.inputs(torch.float32, "channels_last", triton_backend.device)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=True):
+        y = case(aa, tensors)[0].double().cpu()
+    expected = case(aa.reference, cases.as_float64(tensors))[0]
+    cases.assert_close(y, expected, cases.TOLERANCE[torch.float16])  # Both have 11 bits.
+    # Truncating the operands would shrink the result by 7e-4.
+    assert abs((y * expected).sum() / expected.square().sum() - 1) < 5e-5
+
+
+def test_no_tf32_before_sm_80(monkeypatch):
+    monkeypatch.setattr(conv_dense, "capability", lambda: 75)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=True):
+        assert not conv_dense.uses_tf32(torch.float32)
+
+
+def test_a_blur_that_cancels_is_judged_in_float64(triton_backend):
+    """The blur removes the stripes, whose rounding in float32 is larger than what is left."""
+    stripes = torch.tensor([1e4, -1e4]).repeat(4).expand(12, 2, 8, 8)
+    x, options = stripes + torch.randn(12, 2, 8, 8) / 500, {"taps": (0.3, 0.6, 0.3)}
+    _, phase = aa.polyphase_pool2d(x.to(triton_backend.device), **options)
+    assert torch.equal(phase.cpu(), aa.reference.polyphase_pool2d(x.double(), **options)[1])
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("size", [(17, 20), (28, 15)], ids=str)
+def test_the_cells_of_a_gpu(size, layout, triton_backend):
+    """The interpreter's own are smaller."""
+    shape, usual = (
+        (2, 4, *size),
+        {name: pair[layout != "contiguous"] for name, pair in tiles.GPU_TILES.items()},
+    )
+    with tiles.override(
+        {name: t._replace(channels=4, pixels=64) for name, t in usual.items() if not t.products}
+    ):
+        for case in (
+            cases.blur("cells", shape, taps=SKEWED),
+            cases.max_blur("cells", shape, taps=SKEWED, kernel_size=3, pool_padding=1),
+            cases.polyphase("cells", shape, taps=SKEWED),
+            cases.conv("cells", shape, (4, 1, 3, 3), groups=4),
+        ):
+            assert_matches_reference(
+                case, case.inputs(torch.float32, layout, triton_backend.device)
+            )

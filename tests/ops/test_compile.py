@@ -1,6 +1,7 @@
 """`torch.compile` captures every op in one graph, and runs our kernels."""
 
 import functools
+import re
 
 import pytest
 import torch
@@ -17,6 +18,7 @@ from cases import (
     unpool,
 )
 from recording import run_both_passes
+from torch._inductor.utils import run_and_get_code
 
 import aa_kernels as aa
 
@@ -96,3 +98,27 @@ def test_one_graph_serves_many_sizes():
         for shape in ((3, 5, 33, 26), (7, 5, 20, 41)):
             x = torch.randn(shape)
             assert torch.equal(compiled(x, weight), network(x, weight))
+
+
+class Downsampler(torch.nn.Sequential):
+    def __init__(self):
+        conv = functools.partial(torch.nn.Conv2d, 80, 80, 3, padding=1, bias=False)
+        ours = aa.nn.BlurConv2d(80, 80, 3, 2, 1, bias=False)
+        super().__init__(
+            conv(), aa.nn.BlurPool2d(), conv(), ours, conv(), aa.nn.MaxBlurPool2d(), conv()
+        )
+
+
+def test_inductor_copies_nothing_around_our_operators():
+    model, x = Downsampler(), torch.randn(2, 80, 24, 24)
+    compiled = torch.compile(model, fullgraph=True, options={"force_layout_optimization": True})
+    with torch.no_grad():
+        y, (code,) = run_and_get_code(compiled, x)
+    assert_close(y, model(x), TOLERANCE[torch.float32])
+    assert len(re.findall(r"= torch.ops.aa_kernels.\w+.default\(buf\d+", code)) == 3
+    for source in re.findall(r"= torch.ops.aa_kernels.\w+.default\((buf\d+)", code):
+        assert f"{source} = extern_kernels.convolution" in code
+    leaves = [x.requires_grad_(), *model.parameters()]
+    grads, expected = (torch.autograd.grad(f(x).square().sum(), leaves) for f in (compiled, model))
+    for actual, wanted in zip(grads, expected, strict=True):
+        assert_close(actual, wanted, TOLERANCE[torch.float32])

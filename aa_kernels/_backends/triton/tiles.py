@@ -23,7 +23,7 @@ class Tile(NamedTuple):
 
 
 # By kernel: the tile for contiguous tensors, then the one for channels_last.
-TILES: dict[str, tuple[Tile, Tile]] = {
+GPU_TILES: dict[str, tuple[Tile, Tile]] = {
     "blur": (Tile(1, 128, 16, rows=4), Tile(32, 32, 4, rows=4)),
     "blur_transpose": (Tile(1, 128, 32, rows=4, cols=2), Tile(32, 32, 8, rows=4, cols=2)),
     "max_blur": (Tile(1, 128, 16, rows=4), Tile(32, 16, 8, rows=4)),
@@ -43,11 +43,12 @@ TILES: dict[str, tuple[Tile, Tile]] = {
 MIN_WARPS = 2048
 FEW_CHANNELS = 4  # These get narrower tiles. Each width of tile is another compilation.
 
+TILES = GPU_TILES
 if INTERPRETED:  # Its time goes into each operation, nearly whatever the size.
     TILES = {
         name: (Tile(32, 256, t.steps, min(t.rows, 2), min(t.cols, 2), products=t.products and 32),)
         * 2
-        for name, (t, _) in TILES.items()
+        for name, (t, _) in GPU_TILES.items()
     }
 
 

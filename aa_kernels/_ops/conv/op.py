@@ -17,7 +17,7 @@ from ..._core.layout import Layout, conv_layouts, is_channels_last, phase_layout
 from ..._core.op import Call, Gradients, Op, adjoint, strided_as
 from ..._core.problems import ConvPass, ConvProblem
 from ..blur import BlurOptions, blur
-from ..power import PowerOptions, signed_pow_backward
+from ..power import PowerOptions, power_gradients
 from . import routing
 
 
@@ -97,14 +97,13 @@ class BlurConv(_Pass[ConvOptions]):
 
     def backward(self, ctx: Any, options: ConvOptions, grad: Tensor) -> Gradients:
         x, weight, bias, exponent, phase = ctx.saved_tensors
-        needs_x, needs_weight, needs_bias, _, _ = ctx.needs
+        needs_x, needs_weight, needs_bias, needs_exponent, _ = ctx.needs
         grad_x = grad_weight = grad_bias = grad_exponent = None
         if exponent is not None:
             # The output cannot give its base back at every exponent, so compute that again.
             base = blur_conv((x, weight, bias, None, phase), options, ctx.backend)
-            tensors = grad, base, exponent
-            grad, grad_exponent = signed_pow_backward(tensors, PowerOptions(False), ctx.backend)
-            grad_exponent = strided_as(grad_exponent, exponent)
+            power = PowerOptions(False), ctx.backend, needs_exponent
+            grad, grad_exponent = power_gradients(grad, base, exponent, *power)
         grad = plain.with_layout(grad, is_channels_last(x))  # One copy at most serves all three.
         if needs_x:
             grad_x = input_grad((grad, weight, phase), _of(x, options), ctx.backend)

@@ -10,7 +10,7 @@ from ..._backends.registry import Backend, Run
 from ..._core.layout import accumulation_dtype, conv_layouts
 from ..._core.op import allocating
 from ..._core.problems import ConvPass, ConvProblem
-from ..power import Broadcast, power_kernel
+from ..power import Broadcast, on_device_of, power_kernel
 from .border_split import BorderSplit, split
 from .staged import Staged
 
@@ -58,7 +58,7 @@ def _one_pass(backend: Backend, step: ConvPass, problem: ConvProblem) -> Run:
     def run(x: Tensor, weight: Tensor, bias: Any, exponent: Any, phase: Any) -> Tensor:
         out = x.new_empty_strided(shape, strides)
         if exponent is not None:
-            exponent = exponent.to(x.device, accumulation_dtype(x.dtype)).expand(shape)
+            exponent = on_device_of(x, exponent).to(accumulation_dtype(x.dtype)).expand(shape)
         kernel(x, weight, bias, exponent, phase, out)
         return out
 
