@@ -151,6 +151,8 @@ def test_the_cells_of_a_gpu(size, layout, triton_backend):
         for case in (
             cases.blur("cells", shape, taps=SKEWED),
             cases.max_blur("cells", shape, taps=SKEWED, kernel_size=3, pool_padding=1),
+            cases.max_blur("stride-1", shape, stride=1),
+            cases.blur("signal", (2, 4, 1, 4 * size[0]), taps=SKEWED),
             cases.polyphase("cells", shape, taps=SKEWED),
             cases.conv("cells", shape, (4, 1, 3, 3), groups=4),
         ):

@@ -134,7 +134,7 @@ def _advance(
     for r in tl.static_range(len(lines), k * rows.conv.stride + rows.patch.width):
         lines += (slide(read_row(tiling, source, under[0][r], under[1]), col_taps, 1),)
     for r in tl.static_range(len(blurs), k * rows.conv.stride + rows.conv.width):
-        line = [correlate(column, r, row_taps) for column in columns(lines)]
+        line = [correlate(column, r, row_taps) for column in columns(lines, len(lines))]
         blurs += _masked((line,), (under[2][r],), under[3])
     return lines, blurs
 

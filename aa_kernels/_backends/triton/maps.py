@@ -15,6 +15,7 @@ otherwise through channels. Either way its index arithmetic is done once.
 An index along an axis is `(base, shift, exists)`. The constant `shift` can go into an instruction.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -131,8 +132,8 @@ def steps_for(tile: Tile, tiles: int) -> int:
 
 def row_vector(maps: BatchSpec, cols: Cells, width: int) -> tl.constexpr:
     """How many results of a row `write_row` can store at once."""
-    most = 1 if maps.channels_last else min(cols.length.value, 4)
-    return tl.constexpr(min(most & -most, vector_of(width, maps.dtype.itemsize)))
+    most = 1 if maps.channels_last else math.gcd(cols.length.value, 4)
+    return tl.constexpr(min(most, vector_of(width, maps.dtype.itemsize)))
 
 
 class Place(NamedTuple):

@@ -117,8 +117,8 @@ def max_blur_kernel(
         sample, channel, _ = step_of(tiling, place, step)
         source = planes_of(x, tiling, sample, channel, rows.patch.size, cols.patch.size)
         lines = [_pooled(read_row(tiling, source, row, across), cols) for row in down]
-        maxima = columns([_pooled(column, rows) for column in columns(lines)])
-        sums = [apply(line, cols.pattern, col_weights)[0] for line in maxima]
+        maxima = [_pooled(column, rows) for column in columns(lines, len(lines))]
+        sums = [apply(line, cols.pattern, col_weights)[0] for line in columns(maxima, len(maxima))]
         values = apply(sums, rows.pattern, row_weights)
         target = planes_of(out, tiling, sample, channel, rows.along.out, cols.along.out)
         for k in tl.static_range(tiling.rows.length):
@@ -228,12 +228,12 @@ def max_blur_backward_kernel(
         sample, channel, _ = step_of(tiling, place, step)
         source = planes_of(x, tiling, sample, channel, height, width)
         patch = [read_row(tiling, source, row, near_cols, float("-inf")) for row in near_rows]
-        maxima = columns([_maxima(line, pool_cols.width) for line in patch])
+        maxima = columns([_maxima(line, pool_cols.width) for line in patch], len(patch))
         grads = planes_of(grad, tiling, sample, channel, rows.along.out, cols.along.out)
         of_pools, of_maxima = gather(tiling, grads, rows, cols, down, across), ()
         for b in tl.static_range(len(maxima)):
             of_maxima += (_unpool(maxima[b], near_rows, of_pools[b], pool_rows.width),)
-        of_maxima = columns(of_maxima)
+        of_maxima = columns(of_maxima, len(of_maxima))
         target = planes_of(out, tiling, sample, channel, height, width)
         for k in tl.static_range(tiling.rows.length):
             line = _unpool(patch[k + pool_rows.width - 1], near_cols, of_maxima[k], pool_cols.width)
@@ -251,6 +251,8 @@ def max_blur_backward(problem: PoolProblem) -> registry.Launch:
         tile = tile._replace(
             rows=min(tile.rows, 4 if maps.channels_last else 8), cols=min(tile.cols, 4)
         )
+    if pool.rows.width > 2:  # Its halo needs the registers.
+        tile = tile._replace(rows=min(tile.rows, 6))
     rows = cells_of(pool.rows.size, tile.rows, window.rows.stride)
     cols = cells_of(pool.cols.size, tile.cols, window.cols.stride)
     tiling, axes = tiling_of(maps, tile, rows, cols, maps.channels_last), []

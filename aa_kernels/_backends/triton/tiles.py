@@ -11,7 +11,7 @@ from .compat import INTERPRETED
 
 
 class Tile(NamedTuple):
-    """What one program works on. All but `steps` are powers of two."""
+    """What one program works on. `channels`, `pixels` and `products` are powers of two."""
 
     channels: int
     pixels: int  # for 2-byte elements in whole vectors; see `tile_for`
@@ -24,15 +24,15 @@ class Tile(NamedTuple):
 
 # By kernel: the tile for contiguous tensors, then the one for channels_last.
 GPU_TILES: dict[str, tuple[Tile, Tile]] = {
-    "blur": (Tile(1, 128, 16, rows=4), Tile(32, 32, 4, rows=4)),
+    "blur": (Tile(1, 128, 16, rows=4, cols=2), Tile(32, 32, 4, rows=4)),
     "blur_transpose": (Tile(1, 128, 32, rows=4, cols=2), Tile(32, 32, 8, rows=4, cols=2)),
     "max_blur": (Tile(1, 128, 16, rows=4), Tile(32, 16, 8, rows=4)),
     "max_blur_backward": (Tile(1, 128, 16, rows=8, cols=8), Tile(32, 8, 16, rows=8, cols=4)),
-    "norms": (Tile(8, 16, 32, rows=4, cols=2), Tile(32, 32, 8, rows=2)),
+    "norms": (Tile(8, 16, 32, rows=4, cols=2), Tile(32, 8, 8, rows=4, warps=2)),
     "long_window": (Tile(8, 128), Tile(32, 32)),
-    "depthwise": (Tile(1, 32, 32, 8, 2, warps=1), Tile(16, 8, 32, 8, 2, warps=2)),
+    "depthwise": (Tile(1, 32, 32, 8, 2, warps=1), Tile(16, 4, 32, 8, 2, warps=1)),
     "depthwise_input_grad": (Tile(1, 32, 32, 8, warps=1), Tile(16, 8, 32, 8, warps=2)),
-    "depthwise_weight_grad": (Tile(1, 32, 32, 8, 2, warps=1), Tile(16, 8, 32, 8, 2, warps=2)),
+    "depthwise_weight_grad": (Tile(1, 32, 32, 8, 2, warps=1), Tile(16, 4, 32, 8, 2, warps=1)),
     "dense": (Tile(16, 64, warps=8, products=128), Tile(32, 64, warps=8, products=128)),
     # The power sees no layout: a tile holds `channels * pixels` elements, however shaped.
     "power": (Tile(8, 256), Tile(8, 256)),
@@ -75,8 +75,11 @@ def tile_for(name: str, channels_last: bool, channels: int, itemsize: int, crowd
     )
     if not channels_last:
         return tile._replace(channels=across, pixels=tile.channels * tile.pixels // across)
-    vector = tile.channels * tile.pixels // threads * 2 // itemsize // (1 if crowding <= 2 else 2)
-    vector = max(1, min(vector, vector_of(channels, itemsize)))
+    wanted = tile.channels * tile.pixels // threads * 2 // itemsize // (1 if crowding <= 2 else 2)
+    vector = max(1, min(wanted, vector_of(channels, itemsize)))
+    if 4 * vector <= wanted:  # With so few channels, a thread shares its work among more pixels.
+        cols = 2 * tile.cols if crowding <= 1 and name.startswith("blur") else tile.cols
+        tile = tile._replace(steps=4 * tile.steps, cols=cols)
     return tile._replace(channels=across, pixels=max(1, threads * vector // across))
 
 

@@ -261,4 +261,4 @@ def gather(
     lines = [
         apply(read_row(tiling, planes, row, across[0]), cols.pattern, across[1]) for row in down[0]
     ]
-    return [apply(column, rows.pattern, down[1]) for column in columns(lines)]
+    return [apply(column, rows.pattern, down[1]) for column in columns(lines, len(lines))]

@@ -219,7 +219,8 @@ def slide(values: tl.tuple, taps: tl.tuple, step: tl.constexpr) -> tl.tuple:
 
 
 @device_function
-def columns(grid: tl.tuple) -> tl.tuple:
+def columns(grid: tl.tuple, height: tl.constexpr) -> tl.tuple:
+    """Without `height`, Triton 3.6 would take a 2x3 grid for a 3x2 one that it has seen."""
     result = ()
     for col in tl.static_range(len(grid[0])):
         result += ([line[col] for line in grid],)
@@ -231,4 +232,5 @@ def blur_samples(tiling: TileArgs, samples: tl.tuple, rows: AxisArgs, cols: Axis
     """The blurs of a patch, by row and column."""
     row_taps, col_taps = taps_of(rows, tiling), taps_of(cols, tiling)
     lines = [slide(line, col_taps, cols.step) for line in samples]
-    return columns([slide(column, row_taps, rows.step) for column in columns(lines)])
+    blurs = [slide(column, row_taps, rows.step) for column in columns(lines, len(lines))]
+    return columns(blurs, len(blurs))
