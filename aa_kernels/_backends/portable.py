@@ -137,6 +137,7 @@ def _plan_filter(
     stride: Sequence[int],
     widths: Any,
     mode: str,
+    is_kept: bool = False,
 ) -> Callable[[Tensor], Tensor]:
     rank, channels = len(taps), shape[1]
     widens = dtype.itemsize == 2 and (device.type == "cpu" or not _survive_rounding(taps, dtype))
@@ -151,10 +152,9 @@ def _plan_filter(
         lines = tuple(taps[axis] if axis in axes else (1.0,) for axis in range(rank))
         steps = [stride[axis] if axis in axes else 1 for axis in range(rank)]
         pads = [padding[axis] if axis in axes else 0 for axis in range(rank)]
-        passes.append(
-            (_weight(lines, channels, torch.float32 if widens else dtype, device), steps, pads)
-        )
-
+        recipe = lines, channels, torch.float32 if widens else dtype
+        is_pinned = is_kept and device.type == "cuda"
+        passes.append((_pinned(*recipe) if is_pinned else _weight(*recipe).to(device), steps, pads))
     has_autocast = device.type in ("cpu", "cuda") or torch.amp.is_autocast_available(device.type)
     kind = device.type
 
@@ -168,6 +168,7 @@ def _plan_filter(
         elif pads_apart:
             x = F.pad(x, widths, "constant" if mode == "zeros" else mode)
         for weight, steps, pads in passes:
+            weight = weight.to(device, non_blocking=True) if kind == "cuda" else weight
             x = convolve(x, weight, None, steps, pads, 1, channels)
         return x
 
@@ -176,9 +177,8 @@ def _plan_filter(
 
 @functools.lru_cache(maxsize=256)
 def _kept_filter(*arguments: Any) -> Callable[[Tensor], Tensor]:
-    """Copying a weight to a GPU would make every call wait."""
     with torch_compat.outside_functorch(), torch.inference_mode(False):
-        return _plan_filter(*arguments)
+        return functools.partial(_plan_filter, is_kept=True)(*arguments)
 
 
 def _pads_natively(shape: Sequence[int], widths: Sequence[int], mode: str) -> bool:
@@ -194,10 +194,14 @@ def _survive_rounding(taps: tuple[Taps, ...], dtype: torch.dtype) -> bool:
     return numerator <= 2**bits and denominator <= 2**14
 
 
-def _weight(
-    lines: tuple[Taps, ...], channels: int, dtype: torch.dtype, device: torch.device
-) -> Tensor:
+def _weight(lines: tuple[Taps, ...], channels: int, dtype: torch.dtype) -> Tensor:
     kernel = torch.ones((), dtype=torch.float64, device="cpu")
     for line in lines:
         kernel = kernel[..., None] * kernel.new_tensor(line)
-    return kernel.to(dtype).to(device).repeat(channels, 1, *[1] * len(lines))
+    return kernel.to(dtype).repeat(channels, 1, *[1] * len(lines))
+
+
+@functools.cache
+def _pinned(*recipe: Any) -> Tensor:
+    """A CUDA graph can copy this at every replay, but could overwrite a tensor in its pool."""
+    return _weight(*recipe).pin_memory()

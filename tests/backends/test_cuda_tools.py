@@ -81,7 +81,7 @@ def test_gpu_check_reports_failures_and_stops_overruns(tmp_path, capsys):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs Triton's interpreter")
 def test_tuning_sweep_emulated_and_interpreted(monkeypatch):
     emulated_backend("sm_90a", monkeypatch)
-    workload = Workload("before", Layer("tiny", 4, 4, 4, groups=4))
+    workload = Workload("before", Layer("tiny", 2, 2, 2, groups=2))
     row = Row(workload, 1, "float32", "channels_last", "backward", "cpu")
     seconds = tune_gpu.sweep(row, (NAME, "triton"), routes_only=False)
     assert all(isinstance(value, float) for value in seconds.values()), seconds

@@ -1,5 +1,6 @@
 """What the shared cases leave out of the Triton kernels: many tiles, long windows, hard phases."""
 
+import itertools
 import math
 
 import cases
@@ -159,3 +160,11 @@ def test_the_cells_of_a_gpu(size, layout, triton_backend):
             assert_matches_reference(
                 case, case.inputs(torch.float32, layout, triton_backend.device)
             )
+
+
+def test_cells_cover_an_axis_and_stay_within_their_overhang():
+    for size, length, align in itertools.product(range(1, 40), range(1, 17), range(1, 9)):
+        cells = maps.cells_of(size, length, align)
+        starts = [min(index * cells.length.value, cells.last) for index in range(cells.number)]
+        covered = {start + k for start in starts for k in range(cells.length.value)}
+        assert set(range(size)) <= covered <= set(range(size + cells.overhang.value))

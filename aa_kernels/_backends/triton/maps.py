@@ -63,7 +63,7 @@ def cells_of(size: int, length: int = 1, align: int = 1) -> Cells:
     """Cells of up to `length`, which start at multiples of `align` if that divides their length."""
     if align == 1 and length > 4:  # One less may repeat fewer results. A halo is worth about one.
         length = min(length, length - 1, key=lambda each: ceil_div(size, each) * (each + 1))
-    while length > round_up(size, align):
+    while length > round_up(size, 1 if length % align else align):
         length = triton.next_power_of_2(length) // 2
     align = 1 if length % align else align
     constants = map(tl.constexpr, (length, align - 1))

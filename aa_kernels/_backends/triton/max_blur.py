@@ -262,7 +262,9 @@ def max_blur_backward(problem: PoolProblem) -> registry.Launch:
         pools = range(inner.pad + 1 - inner.width, inner.pad + cells.length.value)
         axes.append(transpose_of(along, axis, False, cells, pools))
     arguments = tiling, *axis_args(pool, maps.dtype), *axes, row_vector(maps, cols, pool.cols.size)
-    return Launch(max_blur_backward_kernel, tiling.programs(), tile.warps, *arguments)
+    return Launch(
+        max_blur_backward_kernel, tiling.programs(), tile.warps, *arguments, registers=255
+    )
 
 
 def _backward_in_turn(maps: BatchSpec, pool: Window, window: Window) -> registry.Launch:

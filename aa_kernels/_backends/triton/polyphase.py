@@ -217,7 +217,9 @@ def _round(maps: BatchSpec, window: Window, p: float, dtype: torch.dtype) -> reg
     has_bound = dtype == torch.float32 and not window.only_copies
     slots, order = phases + turns * has_bound, MAXIMUM if p == math.inf else tl.constexpr(int(p))
     arguments = tiling, *axis_args(window, dtype, True), parts, *map(tl.constexpr, (slots, cell))
-    norms = Launch(norms_kernel, maps.batch * parts * turns, tile.warps, *arguments, order)
+    norms = Launch(
+        norms_kernel, maps.batch * parts * turns, tile.warps, *arguments, order, registers=255
+    )
     # A thread's terms are added in turn, and then those of the tile in a tree or in turn.
     terms = tiling.steps * tile.rows * tile.cols + 32
     gain = math.prod(sum(map(abs, taps)) for taps in (window.row_taps, window.col_taps))

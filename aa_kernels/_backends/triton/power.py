@@ -152,7 +152,9 @@ def signed_pow_backward(problem: PowerProblem) -> registry.Launch:
     steps = steps_for(tile, exponent_blocks * blocks)
     parts = ceil_div(blocks, steps)
     arguments = (span, blocks, steps, tl.constexpr(problem.residual))
-    kernel = Launch(power_backward_kernel, exponent_blocks * parts, tile.warps, *arguments)
+    kernel = Launch(
+        power_backward_kernel, exponent_blocks * parts, tile.warps, *arguments, registers=255
+    )
     add_up = sum_parts(parts, problem.exponents)
 
     def launch(grad: Tensor, x: Tensor, table: Tensor, grad_x: Tensor, grad_table: Tensor) -> None:
