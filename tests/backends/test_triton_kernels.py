@@ -156,6 +156,7 @@ def test_the_cells_of_a_gpu(size, layout, triton_backend):
             cases.blur("signal", (2, 4, 1, 4 * size[0]), taps=SKEWED),
             cases.polyphase("cells", shape, taps=SKEWED),
             cases.conv("cells", shape, (4, 1, 3, 3), groups=4),
+            cases.conv("one-column", shape, (4, 1, 3, 1), groups=4),
         ):
             assert_matches_reference(
                 case, case.inputs(torch.float32, layout, triton_backend.device)

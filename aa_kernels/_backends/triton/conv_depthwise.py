@@ -87,7 +87,9 @@ def _tile(name: str, problem: ConvProblem) -> Tile:
     conv, patch = problem.conv, stacked(problem.conv, problem.blur)
     crowding = max(patch.rows.width * patch.cols.width / 25, conv.rows.width * conv.cols.width / 9)
     tile = batch_spec(problem).tile(name, crowding)
-    return tile if conv.rows.stride <= min(conv.rows.width, 2) else tile._replace(rows=1, cols=1)
+    # The outputs of a cell must overlap or touch.
+    rows, cols = (axis.stride <= min(axis.width, 2) for axis in conv[:2])
+    return tile._replace(rows=tile.rows if rows else 1, cols=tile.cols if cols else 1)
 
 
 def _stencils(problem: ConvProblem) -> list[Stencil]:
