@@ -19,7 +19,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1]))
 import torch
 from evidence_report import METHODS, SEEDS, write_report
 from torch.utils.data import DataLoader
-from tqdm import tqdm  # type: ignore[import-untyped]
+from tqdm import tqdm
 from train import train
 from training.classifiers import build_classifier
 from training.command_line import parse_command_line

@@ -24,7 +24,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1]))
 import torch
 from torch import distributed, nn
 from torch.utils.data import DataLoader
-from tqdm import tqdm  # type: ignore[import-untyped]
+from tqdm import tqdm
 from training.checkpoints import load_checkpoint, save_checkpoint
 from training.classifiers import build_classifier
 from training.command_line import parse_command_line

@@ -87,7 +87,8 @@ class Backend:
 
 
 class _Request(threading.local):
-    backend = AUTO
+    def __init__(self) -> None:
+        self.backend = AUTO  # Dynamo in torch 2.11 would prefer a class attribute to a thread's.
 
 
 request = _Request()

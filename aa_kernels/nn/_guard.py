@@ -89,16 +89,23 @@ class GuardedConv2d(NotScriptable, nn.Conv2d):
         """Prepares a layer that is being built with the kernel size and stride of `source`."""
         refuse(type(self).__name__, "it is being copied for other weights, as by LoRA")
 
+    # Each is stored twice, since Dynamo in torch 2.11 takes `__dict__["stride"]` for the property.
+    _stride: Any
+    _groups: Any
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state | {"_stride": state["stride"], "_groups": state["groups"]})  # type: ignore[no-untyped-call]
+
     @property
     def own_stride(self) -> Any:
-        return self.__dict__["stride"]
+        return self._stride
 
     @property
     def own_groups(self) -> Any:
-        return self.__dict__["groups"]
+        return self._groups
 
     def _set_stride(self, stride: Pair) -> None:
-        self.__dict__["stride"] = stride
+        vars(self).update(stride=stride, _stride=stride)
 
     @property
     def stride(self) -> tuple[int, ...]:
@@ -115,7 +122,7 @@ class GuardedConv2d(NotScriptable, nn.Conv2d):
 
     @groups.setter
     def groups(self, groups: int) -> None:
-        self.__dict__["groups"] = int(groups)
+        vars(self).update(groups=int(groups), _groups=int(groups))
 
 
 def _untraced(value: Any, strides: list[Stride]) -> Any:

@@ -79,15 +79,14 @@ class BlurConv2d(FoldableConv2d):
 
     def forward(self, input: Tensor) -> Tensor:
         weight, bias = self.parameters_without_norm()
-        options = self.__dict__  # On a small input, the properties would show in the time.
         y = blur_conv2d(
             input,
             weight,
             bias,
-            options["stride"],
+            self._stride,  # On a small input, the properties would show in the time.
             self.padding,
             self.dilation,
-            options["groups"],
+            self._groups,
             taps=self.taps,
             placement=self.placement,
             padding_mode=self.padding_mode,
