@@ -1,19 +1,24 @@
 """One row made ready to time: each contender is a call without arguments, checked against ours."""
 
 import functools
+import itertools
 from collections.abc import Callable, Collection
 
 import torch
 from torch import Tensor
 
-from . import contenders
-from .contenders import COMPILED_PEERS, SAME_RESULT, Function
+import aa_kernels as aa
+
+from . import contenders, machine
+from .contenders import COMPILED_PEERS, PEERS, SAME_RESULT, Function
 from .workloads import CONV_FAMILIES, Row
 
 Call = Callable[[], tuple[Tensor, ...]]
 
 # On the relative 2-norm of the difference. Half-precision peers round their taps and each step.
 AGREEMENT = {"float32": 1e-4, "tf32": 5e-3, "float16": 1e-2, "bfloat16": 5e-2}
+# On a GPU, calls take turns on enough copies of the tensors to leave its cache cold.
+ROTATED_BYTES, MOST_TURNS = 400e6, 16
 
 
 class Contest:
@@ -22,9 +27,13 @@ class Contest:
         self.inputs = contenders.inputs(row)
         x = self.inputs[0].detach()
         functions = contenders.functions(row.workload, x)
-        with torch.no_grad():
-            shape = functions["ours"](*self.inputs).shape
+        with aa.use_backend("reference"):
+            shape = functions["ours"](*(t.detach().to("meta") for t in self.inputs)).shape
         self.grad = contenders.row_maps(row, shape)
+        self.turns = [(*self.inputs, self.grad)]
+        for _ in range(min(MOST_TURNS - 1, int(ROTATED_BYTES / self.minimum_bytes)) * x.is_cuda):
+            copies = (t.detach().clone().requires_grad_(t.requires_grad) for t in self.turns[0])
+            self.turns.append(tuple(copies))
         self.calls: dict[str, Call] = {}
         if any(name in names for name in COMPILED_PEERS):
             torch.compiler.reset()  # Rows share code objects, and would reach the recompile limit.
@@ -35,20 +44,34 @@ class Contest:
                     function = torch.compile(function, fullgraph=True, dynamic=False)
                 self.calls[name] = self._call(function)
         if "copy" in names:
-            destination = torch.empty_like(x)
-            self.calls["copy"] = lambda: (destination.copy_(x),)
+            pairs = itertools.cycle([(torch.empty_like(x), turn[0].detach()) for turn in self.turns])
+            self.calls["copy"] = lambda: (Tensor.copy_(*next(pairs)),)
 
     def _call(self, function: Function) -> Call:
-        inputs, grad = self.inputs, self.grad
+        turns = itertools.cycle(self.turns)
 
         def forward() -> tuple[Tensor, ...]:
-            return (function(*inputs),)
+            return (function(*next(turns)[:-1]),)
 
         def with_backward() -> tuple[Tensor, ...]:
+            *inputs, grad = next(turns)
             y = function(*inputs)
-            return y, *torch.autograd.grad(y, inputs, grad, allow_unused=True)
+            return y.detach(), *torch.autograd.grad(y, inputs, grad, allow_unused=True)
 
         return with_backward if self.row.passes == "backward" else forward
+
+    def seconds(self, names: Collection[str], budget: float, graphs: bool) -> dict[str, float]:
+        """Of contenders that have run before. With `graphs`, the GPU's time without the host's."""
+        count = len(self.turns) if graphs else 1
+        calls = {
+            name: machine.as_graph(call, count) if graphs else call
+            for name, call in self.calls.items()
+            if name in names
+        }
+        return {
+            name: seconds / count * (self.copy_scale if name == "copy" else 1)
+            for name, seconds in machine.against_peers(calls, PEERS, budget).items()
+        }
 
     def warm_up(self) -> None:
         """Runs each contender once, and raises if its output or gradients differ from ours."""

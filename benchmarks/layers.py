@@ -20,6 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--without", nargs="+", default=[], metavar="PATTERN", help=", ".join(CONTENDERS))
     add("--no-memory", action="store_false", dest="memory", help="do not measure peak memory")
     add("--budget", type=float, default=0.5, help="seconds of rounds a row; three run regardless")
+    add("--with-host", action="store_true", help="on a GPU, time calls and not CUDA graphs")
     add("--output", type=Path, help="default: results/DEVICE-BACKEND.json")
     add("--resume", action="store_true", help="skip the rows that the output already holds")
     add = parser.add_argument_group("instead of measuring").add_argument
@@ -44,7 +45,7 @@ def run(options: Namespace) -> None:
             Contest(row, names & set(COMPILED_PEERS)).warm_up()
             print(f"compiled {number} of {len(rows)}: {row}", flush=True)
         return None
-    device, backend = rows[0].device, options.backend + "-tuned" * options.tune
+    device, backend = rows[0].device, options.backend + "-tuned" * options.tune + "-with-host" * options.with_host
     path = options.output or RESULTS / f"{device}-{backend}.json"
     results = Results(path, machine.describe(device, backend))
     if path.exists():
@@ -60,9 +61,8 @@ def run(options: Namespace) -> None:
 def measure(row: Row, names: set[str], options: Namespace) -> Measurement:
     contest, work = Contest(row, names), row.workload
     contest.warm_up()
-    seconds = machine.against_peers(contest.calls, PEERS, options.budget)
-    if "copy" in seconds:
-        seconds["copy"] *= contest.copy_scale
+    graphs = row.device == "cuda" and not options.with_host
+    seconds = contest.seconds(contest.calls, options.budget, graphs)
     peak = machine.matmul_peak(row.device, row.dtype) if contest.flops else 0.0
     labels = work.op, work.variant, work.shape, *row[1:]
     measurement = Measurement(*labels, seconds, contest.minimum_bytes, contest.flops, peak)

@@ -24,6 +24,8 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 def prepare(warm_bytes: int = 0) -> None:
     """`warm_bytes` of the heap are touched in advance."""
     torch.backends.cudnn.benchmark = True
+    if torch.cuda.is_available():
+        torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be captured.
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler would log each start and stop.
     if platform.libc_ver()[0] == "glibc":
         # Keep freed memory: page faults on fresh blocks would swamp the kernels' own time.
@@ -70,6 +72,19 @@ def against_peers(
             if resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults < 256:
                 break
     return race(calls, budget, hopeless=hopeless)
+
+
+def as_graph(call: Call, count: int) -> Call:
+    """`count` calls as one CUDA graph, each with results of its own."""
+    if torch.cuda.memory_reserved() > torch.cuda.mem_get_info()[0]:
+        torch.cuda.empty_cache()  # Frees the memory of earlier graphs, which a capture cannot.
+    graph = torch.cuda.CUDAGraph()
+    graph.capture_begin()  # `torch.cuda.graph` would collect garbage each time, which is slow.
+    try:
+        _ = [call() for _ in range(count)]
+    finally:
+        graph.capture_end()
+    return graph.replay
 
 
 def peak_bytes(call: Call, device: str) -> int:

@@ -21,7 +21,6 @@ import aa_kernels as aa
 from aa_kernels._backends import registry, tuning
 from aa_kernels._core import op
 from aa_kernels._core.problems import ConvPass
-from aa_kernels._core.timing import race
 
 from . import machine, report
 from .contest import AGREEMENT, Call, Contest
@@ -32,7 +31,6 @@ BACKENDS = ("cuda", "triton")
 STEPS = get_args(ConvPass)
 # The passes of a convolution that take one-pass kernels. The others blur and then call cuDNN.
 ROUTES = {"cudnn": (), "one-pass": STEPS} | {f"one-pass {step}": (step,) for step in STEPS}
-ROTATED_BYTES = 200e6  # Calls take turns on enough inputs to leave the cache cold.
 
 # Values to try for the fields of `Tuning` in csrc/cuda/base/context.h.
 WALK = {
@@ -122,38 +120,19 @@ def _tile_variants(base: Variant, call: Call) -> Iterator[Variant]:
                     yield base._replace(change=f"{name}.{field}={other}", apply=apply)
 
 
-def seconds_per_call(calls: Sequence[Call], device: str) -> float:
-    if device != "cuda":
-        return machine.against_peers({"": calls[0]}, (), 0)[""]
-    torch.cuda.empty_cache()  # Frees the memory of earlier graphs, which a capture cannot.
-    graph = torch.cuda.CUDAGraph()
-    graph.capture_begin()  # `torch.cuda.graph` would collect garbage each time, which is slow.
-    try:
-        for call in calls:
-            call()
-    finally:
-        graph.capture_end()
-    graph.replay()
-    return race({"": graph.replay}, 0)[""] / len(calls)
-
-
 def sweep(row: Row, backends: Sequence[str], routes_only: bool) -> dict[str, float | str]:
     """Seconds for each variant and for the yardsticks, or why a variant has none."""
-    contests = [Contest(row, ("plain", "copy"))]
-    count = (
-        min(8, 1 + int(ROTATED_BYTES / contests[0].minimum_bytes)) if row.device == "cuda" else 1
-    )
-    contests += [Contest(row, ("plain", "copy")) for _ in range(count - 1)]
+    contest, graphs = Contest(row, ("plain", "copy")), row.device == "cuda"
 
     def timed(name: str) -> float:
-        return seconds_per_call([contest.calls[name] for contest in contests], row.device)
+        return contest.seconds([name], 0, graphs)[name]
 
     seconds: dict[str, float | str] = {}
-    for name in contests[0].calls.keys() - {"ours"}:
-        contests[0].calls[name]()
-        seconds[name] = timed(name) * (contests[0].copy_scale if name == "copy" else 1)
-    call = contests[0].calls["ours"]
-    with aa.use_backend("portable"):
+    for name in contest.calls.keys() - {"ours"}:
+        contest.calls[name]()
+        seconds[name] = timed(name)
+    call = contest.calls["ours"]
+    with aa.use_backend("portable"), torch.backends.cudnn.flags(True, deterministic=True):
         expected = [result.detach().float() for result in call()]
     for backend in backends:
         for variant in variants(row, backend, call, routes_only):
@@ -186,13 +165,13 @@ def describe(seconds: dict[str, float | str]) -> str:
 
 
 def compile_share(rows: Sequence[Row], share: int, shares: int, routes_only: bool) -> None:
-    """Fills Triton's cache on disk with every `shares`-th variant."""
+    """Fills Triton's cache on disk, with every `shares`-th row or variant."""
     turn = 0
-    for row in rows:
+    for row in rows[share::shares] if routes_only else rows:
         call = Contest(row, ()).calls["ours"]
         for variant in variants(row, "triton", call, routes_only):
             turn += 1
-            if turn % shares == share:
+            if routes_only or turn % shares == share:
                 with contextlib.suppress(Exception), variant.active():  # `sweep` reports it.
                     call()
 
@@ -218,8 +197,6 @@ def run(options: Namespace) -> None:
         for process in [subprocess.Popen([*command, str(share)]) for share in range(options.jobs)]:
             process.wait()
     machine.prepare()
-    if rows[0].device == "cuda":
-        torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be captured.
     measured: dict[str, object] = {}
     saved = {"machine": machine.describe(rows[0].device, " and ".join(backends)), "rows": measured}
     for row in rows:
