@@ -6,25 +6,34 @@ from ._backends.registry import use_backend
 from ._backends.tuning import autotune
 from .filters import binomial, box, gaussian
 from .functional import (
+    blur_conv1d,
     blur_conv2d,
+    blur_conv3d,
     blur_pool1d,
     blur_pool2d,
     blur_pool3d,
+    max_blur_pool1d,
     max_blur_pool2d,
+    max_blur_pool3d,
     polyphase_conv2d,
     polyphase_pool2d,
     polyphase_unpool2d,
     signed_pow,
 )
-from .surgery import antialias, fuse, restore, unfuse
+from .metrics import audit
+from .surgery import adapt, antialias, fuse, restore, unfuse
 
 __version__ = "0.2.0"
 
 __all__ = [
+    "adapt",
     "antialias",
+    "audit",
     "autotune",
     "binomial",
+    "blur_conv1d",
     "blur_conv2d",
+    "blur_conv3d",
     "blur_pool1d",
     "blur_pool2d",
     "blur_pool3d",
@@ -32,7 +41,9 @@ __all__ = [
     "explain",
     "fuse",
     "gaussian",
+    "max_blur_pool1d",
     "max_blur_pool2d",
+    "max_blur_pool3d",
     "metrics",
     "models",
     "nn",

@@ -5,6 +5,7 @@ graph that is traced at one size is right at all. `aa.unfuse` also runs them on 
 """
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor
 from torch.fx import Proxy
 
 from ._core.capture import is_capturing, record
-from ._core.geometry import Axes, Blur, Conv, Pair, Pool, Widths
+from ._core.geometry import Blur, Conv, Pair, Pool, Separable, Widths
 from ._core.layout import accumulation_dtype, is_channels_last
 
 
@@ -127,7 +128,7 @@ def _filter_rows(x: Tensor, taps: tuple[float, ...], step: int) -> Tensor:
     return sum(terms[1:], terms[0])
 
 
-def blur_axes(x: Tensor, axes: Axes) -> Tensor:
+def blur_axes(x: Tensor, axes: Separable) -> Tensor:
     """`blur` along each of the last axes in turn."""
     y = widen(x)
     for dim, options in enumerate(axes.column_blurs(), -len(axes.stride)):
@@ -189,7 +190,7 @@ def convolve(
     if stride != (1, 1) and weight.shape[2:] == (1, 1):
         # oneDNN corrupts memory in a strided 1x1's weight gradient, given few interleaved channels.
         padded, stride = padded[:, :, :: stride[0], :: stride[1]], (1, 1)
-    y = _conv2d(padded, weight, bias, stride, options)
+    y = _conv(padded, weight, bias, stride, (0, 0), options.dilation, options.groups)
     if phase is not None:
         y = component(y, phase, options.stride, options.mode)
     return like(y, x)
@@ -201,15 +202,51 @@ def blur_conv(
     return convolve(blur(x, first), weight, bias, conv, phase)
 
 
-def _conv2d(x: Tensor, weight: Tensor, bias: Tensor | None, stride: Pair, options: Conv) -> Tensor:
-    geometry = stride, (0, 0), options.dilation, options.groups
+def convolve_axes(
+    blur: Callable[[Tensor, Separable], Tensor],
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    convs: Sequence[Conv],
+) -> Tensor:
+    """A convolution of any rank, from its options along each axis. `blur` does any padding."""
+    ones, mode = (1,) * len(convs), convs[0].mode
+    stride = tuple(conv.stride[1] for conv in convs)
+    dilation = tuple(conv.dilation[1] for conv in convs)
+    widths, y = tuple(width for conv in convs for width in conv.padding[:2]), x
+    # For the sake of oneDNN, as in `convolve`.
+    steps, stride = (stride, ones) if weight.shape[2:] == ones else (ones, stride)
+    if steps != ones or (any(widths) and (mode != "zeros" or widths[::2] != widths[1::2])):
+        y, widths = (
+            blur(x, Separable(((1.0,),) * len(convs), steps, widths, mode)),
+            (0, 0) * len(convs),
+        )
+    return like(_conv(y, weight, bias, stride, widths[::2], dilation, convs[0].groups), x)
+
+
+def _conv(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
+    conv: Callable[..., Tensor] = (F.conv1d, F.conv2d, F.conv3d)[len(geometry[0]) - 1]
     if is_capturing(x) or not x.is_cpu or x.element_size() > 2:
-        return F.conv2d(x, weight, bias, *geometry)
-    with torch.autocast(
-        "cpu", enabled=False
-    ):  # See `_backends/cpu.py` for oneDNN's faults in half.
+        return conv(x, weight, bias, *geometry)
+    # See `_backends/cpu.py` for oneDNN's faults in half precision.
+    with torch.autocast("cpu", enabled=False):
         bias = None if bias is None else bias.float()
-        return F.conv2d(x.float(), weight.float(), bias, *geometry).to(x.dtype)
+        return conv(x.float(), weight.float(), bias, *geometry).to(x.dtype)
+
+
+def placed(
+    placement: str,
+    blur: Callable[[Tensor, Any], Tensor],
+    conv: Callable[[Tensor, Any], Tensor],
+    x: Tensor,
+    stride: Any,
+) -> Tensor:
+    """`blur` and `conv` each take maps and a stride."""
+    if placement == "before":
+        return conv(blur(x, 1), stride)
+    if placement == "erf":
+        return conv(blur(x, stride), 1)
+    return blur(conv(blur(x, 1) if placement == "both" else x, 1), stride)
 
 
 def adaptive_mean(x: Tensor, size: Pair) -> Tensor:

@@ -6,22 +6,33 @@ from typing import Any
 
 from torch import Tensor
 from torch.fx import Proxy
+from torch.overrides import handle_torch_function, has_torch_function_unary
 
 from . import _ops as ops
 from ._core import arguments as parse
 from ._core import checks as check
-from ._core.arguments import Ints
+from ._core.arguments import Filters, Ints
 from ._core.capture import record
-from ._core.geometry import MAX_STRIDE, NO_BLUR, check_mode, check_range
+from ._core.geometry import (
+    MAX_STRIDE,
+    NO_BLUR,
+    Axes,
+    Conv,
+    Pool,
+    Separable,
+    check_mode,
+    check_range,
+)
 from ._core.layout import is_channels_last
 from ._core.op import Tensors
+from ._ops.conv.composed import composed_conv
 from ._plain import pad
 from .filters import BINOMIAL_3, GAUSSIAN_3
 
 
 def blur_pool2d(
     x: Tensor,
-    taps: Sequence[float] = BINOMIAL_3,
+    taps: Filters = BINOMIAL_3,
     stride: Ints = 2,
     *,
     padding: Ints | None = None,
@@ -32,6 +43,7 @@ def blur_pool2d(
     `x` is [N, C, H, W] or [C, H, W]. With `k` taps, `padding=None` pads `(k - 1) // 2` before
     and `k // 2` after, which gives `ceil(H / stride)` rows. `padding` also takes an int,
     `(rows, cols)`, or four widths in the order of `F.pad`. `stride=1` is a plain blur.
+    Here and in every op, `taps` may hold a filter for each axis, with `None` for no blur.
     """
     if isinstance(x, Proxy):
         return record(blur_pool2d, locals())
@@ -45,7 +57,7 @@ def _blur_pool2d(_: Tensors, *options: Any) -> ops.BlurOptions:
 
 def blur_pool1d(
     x: Tensor,
-    taps: Sequence[float] = BINOMIAL_3,
+    taps: Filters = BINOMIAL_3,
     stride: Ints = 2,
     *,
     padding: Ints | None = None,
@@ -58,12 +70,12 @@ def blur_pool1d(
 
 
 def _blur_pool1d(_: Tensors, *options: Any) -> ops.AxesOptions:
-    return ops.AxesOptions(parse.axes(1, *options))
+    return _shared_taps(parse.axes(1, *options))
 
 
 def blur_pool3d(
     x: Tensor,
-    taps: Sequence[float] = BINOMIAL_3,
+    taps: Filters = BINOMIAL_3,
     stride: Ints = 2,
     *,
     padding: Ints | None = None,
@@ -76,11 +88,29 @@ def blur_pool3d(
     """
     if isinstance(x, Proxy):
         return record(blur_pool3d, locals())
+    if parse.is_per_axis(taps):
+        return _blur_volume(x, parse.axes(3, taps, stride, padding, padding_mode))
     return _blur_axes(x, 3, (taps, stride, padding, padding_mode), _blur_pool3d)
 
 
 def _blur_pool3d(_: Tensors, *options: Any) -> ops.AxesOptions:
-    return ops.AxesOptions(parse.axes(3, *options))
+    return _shared_taps(parse.axes(3, *options))
+
+
+def _shared_taps(axes: Separable) -> ops.AxesOptions:
+    return ops.AxesOptions(Axes(axes.taps[0], axes.stride, axes.padding, axes.mode))
+
+
+def _blur_volume(x: Tensor, axes: Separable, pools: Sequence[Pool] = ()) -> Tensor:
+    if has_torch_function_unary(x):  # A mode sees one call, and not the passes over views.
+        return handle_torch_function(_blur_volume, (x,), x, axes, pools)
+    maps = x if parse.is_batched(x, 3) else x.unsqueeze(0)
+    check.each_axis(maps, axes, pools)
+    if pools or any(taps != axes.taps[0] for taps in axes.taps):
+        y = ops.max_blur_volume(maps, pools, axes)
+    else:
+        y = ops.blur_axes((maps,), _shared_taps(axes))
+    return y if maps is x else y.squeeze(0)
 
 
 def _blur_axes(x: Tensor, rank: int, options: tuple[Any, ...], parser: Any) -> Tensor:
@@ -92,7 +122,7 @@ def _blur_axes(x: Tensor, rank: int, options: tuple[Any, ...], parser: Any) -> T
 def max_blur_pool2d(
     x: Tensor,
     kernel_size: Ints = 2,
-    taps: Sequence[float] = BINOMIAL_3,
+    taps: Filters = BINOMIAL_3,
     stride: Ints = 2,
     *,
     pool_padding: Ints = 0,
@@ -113,6 +143,53 @@ def _max_blur_pool2d(_: Tensors, size: Ints, padding: Ints, *blur: Any) -> ops.M
     return ops.MaxBlurOptions(parse.pool(size, padding), parse.blur(*blur))
 
 
+def max_blur_pool1d(
+    x: Tensor,
+    kernel_size: Ints = 2,
+    taps: Filters = BINOMIAL_3,
+    stride: Ints = 2,
+    *,
+    pool_padding: Ints = 0,
+    padding: Ints | None = None,
+    padding_mode: str = "reflect",
+) -> Tensor:
+    """`max_blur_pool2d` for signals, [N, C, L] or [C, L]."""
+    if isinstance(x, Proxy):
+        return record(max_blur_pool1d, locals())
+    options = kernel_size, pool_padding, taps, stride, padding, padding_mode
+    return _as_signal(ops.max_blur((_as_row(x),), options, None, _max_blur_pool1d), x)
+
+
+def _max_blur_pool1d(_: Tensors, size: Ints, padding: Ints, *blur: Any) -> ops.MaxBlurOptions:
+    pools, blurs = parse.column_pools(1, size, padding), parse.axes(1, *blur).column_blurs()
+    return ops.MaxBlurOptions(pools[0], blurs[0])
+
+
+def _as_row(x: Tensor) -> Tensor:
+    return x.unsqueeze(2) if parse.is_batched(x, 1) else x[None, :, None]
+
+
+def _as_signal(y: Tensor, x: Tensor) -> Tensor:
+    return y.squeeze(2) if x.dim() == 3 else y[0, :, 0]
+
+
+def max_blur_pool3d(
+    x: Tensor,
+    kernel_size: Ints = 2,
+    taps: Filters = BINOMIAL_3,
+    stride: Ints = 2,
+    *,
+    pool_padding: Ints = 0,
+    padding: Ints | None = None,
+    padding_mode: str = "reflect",
+) -> Tensor:
+    """`max_blur_pool2d` for volumes, in up to three passes. Sizes go as in `blur_pool3d`."""
+    if isinstance(x, Proxy):
+        return record(max_blur_pool3d, locals())
+    pools = parse.column_pools(3, kernel_size, pool_padding)
+    return _blur_volume(x, parse.axes(3, taps, stride, padding, padding_mode), pools)
+
+
 def blur_conv2d(
     x: Tensor,
     weight: Tensor,
@@ -122,7 +199,7 @@ def blur_conv2d(
     dilation: Ints = 1,
     groups: int = 1,
     *,
-    taps: Sequence[float] = GAUSSIAN_3,
+    taps: Filters = GAUSSIAN_3,
     placement: str = "before",
     padding_mode: str = "zeros",
     blur_padding_mode: str = "zeros",
@@ -146,21 +223,77 @@ def blur_conv2d(
 
 
 def _blur_conv2d(
-    tensors: Tensors, taps: Sequence[float], placement: str, blur_mode: str, *geometry: Any
+    tensors: Tensors, taps: Filters, placement: str, blur_mode: str, *geometry: Any
 ) -> ops.ConvOptions:
-    _, weight, bias, *_ = tensors
-    conv = parse.conv(parse.kernel_size(weight), *geometry)
+    conv = parse.conv(parse.kernel_size(tensors[1]), *geometry)
+    return _placed(tensors, taps, placement, blur_mode, conv)
+
+
+def _placed(
+    tensors: Tensors, taps: Filters, placement: str, blur_mode: str, conv: Conv
+) -> ops.ConvOptions:
     parse.check_placement(placement)
-    parse.optional_tensor("bias", bias)
+    parse.optional_tensor("bias", tensors[2])
     mode = check_mode(blur_mode, "blur_padding_mode")
     return ops.ConvOptions(*parse.placed(placement, taps, mode, conv))
+
+
+def blur_conv1d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Ints | str = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    *,
+    taps: Filters = GAUSSIAN_3,
+    placement: str = "before",
+    padding_mode: str = "zeros",
+    blur_padding_mode: str = "zeros",
+) -> Tensor:
+    """`blur_conv2d` for signals, with the positional arguments of `F.conv1d`."""
+    if isinstance(x, Proxy):
+        return record(blur_conv1d, locals())
+    tensors = parse.autocast(_as_row(x), parse.conv_weight(weight, 1).unsqueeze(2), bias)
+    options = taps, placement, blur_padding_mode, stride, padding, dilation, groups, padding_mode
+    return _as_signal(ops.blur_conv((*tensors, None, None), options, None, _blur_conv1d), x)
+
+
+def _blur_conv1d(
+    tensors: Tensors, taps: Filters, placement: str, blur_mode: str, *geometry: Any
+) -> ops.ConvOptions:
+    (conv,) = parse.column_convs(tensors[1].shape[3:], *geometry)
+    return _placed(tensors, (None, *parse.axis_taps(taps, 1)), placement, blur_mode, conv)
+
+
+def blur_conv3d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Ints | str = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    *,
+    taps: Filters = GAUSSIAN_3,
+    placement: str = "before",
+    padding_mode: str = "zeros",
+    blur_padding_mode: str = "zeros",
+) -> Tensor:
+    """`blur_conv2d` for volumes: `blur_pool3d` around `F.conv3d`, with its positional arguments."""
+    if isinstance(x, Proxy):
+        return record(blur_conv3d, locals())
+    conv = padding, dilation, groups, padding_mode
+    tensors = x, parse.conv_weight(weight, 3), bias
+    return composed_conv(_blur_volume, *tensors, stride, conv, taps, placement, blur_padding_mode)
 
 
 def polyphase_pool2d(
     x: Tensor,
     stride: Ints = 2,
     *,
-    taps: Sequence[float] | None = None,
+    taps: Filters | None = None,
     p: float = 2,
     phase: Tensor | None = None,
     padding_mode: str = "circular",
@@ -246,7 +379,7 @@ def polyphase_conv2d(
     stride: Ints = 2,
     groups: int = 1,
     *,
-    taps: Sequence[float] | None = GAUSSIAN_3,
+    taps: Filters | None = GAUSSIAN_3,
     exponent: Tensor | None = None,
     p: float = 2,
     phase: Tensor | None = None,
@@ -281,7 +414,7 @@ def _its_choice(tensors: Tensors, *options: Any) -> Any:
 
 
 def _polyphase_conv2d(
-    tensors: Tensors, p: float, taps: Sequence[float] | None, stride: Ints, mode: str, groups: int
+    tensors: Tensors, p: float, taps: Filters | None, stride: Ints, mode: str, groups: int
 ) -> ops.ConvOptions:
     _, weight, bias, exponent, _ = tensors
     conv = parse.polyphase_conv(weight, stride, groups, mode)

@@ -2,21 +2,27 @@
 
 from collections.abc import Sequence
 
+import torch.nn.functional as F
 from torch import Tensor
 
 from . import _plain as plain
 from ._core import arguments as parse
 from ._core import checks as check
-from ._core.arguments import Ints
-from ._core.geometry import Axes, Conv, blur_window, check_mode
+from ._core.arguments import Filters, Ints
+from ._core.geometry import Conv, Pool, Separable, check_mode
+from ._ops.conv.composed import composed_conv
 from .filters import BINOMIAL_3, GAUSSIAN_3
 
 __all__ = [
+    "blur_conv1d",
     "blur_conv2d",
+    "blur_conv3d",
     "blur_pool1d",
     "blur_pool2d",
     "blur_pool3d",
+    "max_blur_pool1d",
     "max_blur_pool2d",
+    "max_blur_pool3d",
     "polyphase_conv2d",
     "polyphase_pool2d",
     "polyphase_unpool2d",
@@ -26,7 +32,7 @@ __all__ = [
 
 def blur_pool2d(
     x: Tensor,
-    taps: Sequence[float] = BINOMIAL_3,
+    taps: Filters = BINOMIAL_3,
     stride: Ints = 2,
     *,
     padding: Ints | None = None,
@@ -40,7 +46,7 @@ def blur_pool2d(
 
 def blur_pool1d(
     x: Tensor,
-    taps: Sequence[float] = BINOMIAL_3,
+    taps: Filters = BINOMIAL_3,
     stride: Ints = 2,
     *,
     padding: Ints | None = None,
@@ -52,7 +58,7 @@ def blur_pool1d(
 
 def blur_pool3d(
     x: Tensor,
-    taps: Sequence[float] = BINOMIAL_3,
+    taps: Filters = BINOMIAL_3,
     stride: Ints = 2,
     *,
     padding: Ints | None = None,
@@ -65,7 +71,7 @@ def blur_pool3d(
 def max_blur_pool2d(
     x: Tensor,
     kernel_size: Ints = 2,
-    taps: Sequence[float] = BINOMIAL_3,
+    taps: Filters = BINOMIAL_3,
     stride: Ints = 2,
     *,
     pool_padding: Ints = 0,
@@ -79,6 +85,36 @@ def max_blur_pool2d(
     return parse.unbatch(plain.max_blur(maps, pool, blur), x)
 
 
+def max_blur_pool1d(
+    x: Tensor,
+    kernel_size: Ints = 2,
+    taps: Filters = BINOMIAL_3,
+    stride: Ints = 2,
+    *,
+    pool_padding: Ints = 0,
+    padding: Ints | None = None,
+    padding_mode: str = "reflect",
+) -> Tensor:
+    """`F.max_pool1d` at stride 1, then `blur_pool1d`."""
+    pools = parse.column_pools(1, kernel_size, pool_padding)
+    return _blur_each_axis(x, parse.axes(1, taps, stride, padding, padding_mode), pools)
+
+
+def max_blur_pool3d(
+    x: Tensor,
+    kernel_size: Ints = 2,
+    taps: Filters = BINOMIAL_3,
+    stride: Ints = 2,
+    *,
+    pool_padding: Ints = 0,
+    padding: Ints | None = None,
+    padding_mode: str = "reflect",
+) -> Tensor:
+    """`F.max_pool3d` at stride 1, then `blur_pool3d`."""
+    pools = parse.column_pools(3, kernel_size, pool_padding)
+    return _blur_each_axis(x, parse.axes(3, taps, stride, padding, padding_mode), pools)
+
+
 def blur_conv2d(
     x: Tensor,
     weight: Tensor,
@@ -88,7 +124,7 @@ def blur_conv2d(
     dilation: Ints = 1,
     groups: int = 1,
     *,
-    taps: Sequence[float] = GAUSSIAN_3,
+    taps: Filters = GAUSSIAN_3,
     placement: str = "before",
     padding_mode: str = "zeros",
     blur_padding_mode: str = "zeros",
@@ -105,22 +141,58 @@ def blur_conv2d(
     def conv(v: Tensor, step: Ints) -> Tensor:
         return _convolve(v, weight, bias, options._replace(stride=parse.pair("stride", step)))
 
-    if placement == "before":
-        y = conv(blur(maps, 1), stride)
-    elif placement == "after":
-        y = blur(conv(maps, 1), stride)
-    elif placement == "both":
-        y = blur(conv(blur(maps, 1), 1), stride)
-    else:
-        y = conv(blur(maps, stride), 1)
-    return parse.unbatch(plain.like(y, maps), x)
+    return parse.unbatch(plain.like(plain.placed(placement, blur, conv, maps, stride), maps), x)
+
+
+def blur_conv1d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Ints | str = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    *,
+    taps: Filters = GAUSSIAN_3,
+    placement: str = "before",
+    padding_mode: str = "zeros",
+    blur_padding_mode: str = "zeros",
+) -> Tensor:
+    """`F.conv1d` and `blur_pool1d`, composed as `placement` says."""
+    conv = padding, dilation, groups, padding_mode
+    tensors = x, parse.conv_weight(weight, 1), bias
+    return composed_conv(
+        _blur_each_axis, *tensors, stride, conv, taps, placement, blur_padding_mode
+    )
+
+
+def blur_conv3d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Ints | str = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    *,
+    taps: Filters = GAUSSIAN_3,
+    placement: str = "before",
+    padding_mode: str = "zeros",
+    blur_padding_mode: str = "zeros",
+) -> Tensor:
+    """`F.conv3d` and `blur_pool3d`, composed as `placement` says."""
+    conv = padding, dilation, groups, padding_mode
+    tensors = x, parse.conv_weight(weight, 3), bias
+    return composed_conv(
+        _blur_each_axis, *tensors, stride, conv, taps, placement, blur_padding_mode
+    )
 
 
 def polyphase_pool2d(
     x: Tensor,
     stride: Ints = 2,
     *,
-    taps: Sequence[float] | None = None,
+    taps: Filters | None = None,
     p: float = 2,
     phase: Tensor | None = None,
     padding_mode: str = "circular",
@@ -162,7 +234,7 @@ def polyphase_conv2d(
     stride: Ints = 2,
     groups: int = 1,
     *,
-    taps: Sequence[float] | None = GAUSSIAN_3,
+    taps: Filters | None = GAUSSIAN_3,
     exponent: Tensor | None = None,
     p: float = 2,
     phase: Tensor | None = None,
@@ -182,12 +254,18 @@ def polyphase_conv2d(
     return parse.unbatch(plain.like(y, maps), x), parse.unbatch(phase, x)
 
 
-def _blur_each_axis(x: Tensor, axes: Axes) -> Tensor:
-    parse.is_batched(x, len(axes.stride))
-    check.floating("x", x)
-    for blur, size in zip(axes.column_blurs(), x.shape[-len(axes.stride) :]):
-        blur_window(blur, 1, size)
-    return plain.blur_axes(x, axes)
+def _blur_each_axis(x: Tensor, axes: Separable, pools: Sequence[Pool] = ()) -> Tensor:
+    rank = len(axes.stride)
+    maps = x if parse.is_batched(x, rank) else x.unsqueeze(0)
+    check.each_axis(maps, axes, pools)
+    y = plain.widen(maps)
+    if pools:
+        sizes, widths = ([sides[1] for sides in option] for option in zip(*pools))
+        y = y.flatten(0, 1)[:, None]  # The pools take an empty batch, but need a channel.
+        y = (F.max_pool1d if rank == 1 else F.max_pool3d)(y, sizes, 1, widths)
+        y = y.reshape(*maps.shape[:2], *y.shape[2:])
+    y = plain.like(plain.blur_axes(y, axes), maps)
+    return y if maps is x else y.squeeze(0)
 
 
 def _convolve(

@@ -44,7 +44,9 @@ class Contest:
                     function = torch.compile(function, fullgraph=True, dynamic=False)
                 self.calls[name] = self._call(function)
         if "copy" in names:
-            pairs = itertools.cycle([(torch.empty_like(x), turn[0].detach()) for turn in self.turns])
+            pairs = itertools.cycle(
+                [(torch.empty_like(x), turn[0].detach()) for turn in self.turns]
+            )
             self.calls["copy"] = lambda: (Tensor.copy_(*next(pairs)),)
 
     def _call(self, function: Function) -> Call:

@@ -45,7 +45,10 @@ def run(options: Namespace) -> None:
             Contest(row, names & set(COMPILED_PEERS)).warm_up()
             print(f"compiled {number} of {len(rows)}: {row}", flush=True)
         return None
-    device, backend = rows[0].device, options.backend + "-tuned" * options.tune + "-with-host" * options.with_host
+    device, backend = (
+        rows[0].device,
+        options.backend + "-tuned" * options.tune + "-with-host" * options.with_host,
+    )
     path = options.output or RESULTS / f"{device}-{backend}.json"
     results = Results(path, machine.describe(device, backend))
     if path.exists():

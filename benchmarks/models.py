@@ -42,6 +42,19 @@ def blur_pools(x: Tensor) -> tuple[Any, Any]:
     return lambda maps: peer(maps, 2), getattr(aa, f"blur_pool{rank}d")
 
 
+def max_blur_pools(x: Tensor) -> tuple[Any, Any]:
+    rank, (peer, _) = x.dim() - 2, blur_pools(x)
+    maximum = getattr(F, f"max_pool{rank}d")
+    return lambda maps: peer(maximum(maps, 2, 1)), getattr(aa, f"max_blur_pool{rank}d")
+
+
+def blur_convs(x: Tensor, stride: tuple[int, ...], kernel_size: int = 3) -> tuple[Any, Any]:
+    """The peer is the same layer in plain PyTorch."""
+    conv = getattr(nn, f"Conv{len(stride)}d")
+    layer = conv(x.shape[1], x.shape[1], kernel_size, stride, kernel_size // 2, bias=False)
+    return aa.unfuse(copy.deepcopy(aa.antialias(layer))), layer
+
+
 def portable_pools(x: Tensor, transform: Any = lambda layer: layer) -> tuple[Any, Any]:
     """Both pay for choosing the backend."""
     layers = timm.layers.BlurPool2d(x.shape[1]).to(x.device), aa.nn.BlurPool2d()
@@ -103,6 +116,13 @@ PAIRS = {
     "1d-deep": Pair(blur_pools, 1, (32, 512, 250)),
     "3d-video": Pair(blur_pools, 1, (2, 64, 16, 56, 56)),
     "3d-volume": Pair(blur_pools, 1, (1, 16, 64, 64, 64)),
+    "1d-max": Pair(max_blur_pools, 1, (8, 64, 16000)),
+    "3d-max": Pair(max_blur_pools, 1, (2, 64, 16, 56, 56)),
+    "1d-conv-speech": Pair(partial(blur_convs, stride=(2,)), 1, (2, 512, 3199)),
+    "1d-conv-codec": Pair(partial(blur_convs, stride=(4,), kernel_size=8), 1, (1, 64, 24000)),
+    "1d-conv-small": Pair(partial(blur_convs, stride=(2,)), 1, (1, 32, 200)),
+    "3d-conv-video": Pair(partial(blur_convs, stride=(1, 2, 2)), 1, (1, 64, 8, 56, 56)),
+    "3d-conv-volume": Pair(partial(blur_convs, stride=(2, 2, 2)), 1, (1, 32, 48, 48, 48)),
     "portable-small": Pair(portable_pools, 1 / 1.1, (1, 256, 28, 28)),
     "portable-large": Pair(portable_pools, 1 / 1.1, (16, 128, 56, 56)),
     "portable-jvp": Pair(
@@ -133,7 +153,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def make_call(model: Any, x: Tensor, trains: bool, dtype: torch.dtype) -> Call:
     """With `trains`, a step of SGD for a classifier, and the gradients for a layer."""
     if isinstance(model, nn.Module):
-        layout = torch.contiguous_format if x.is_contiguous() else torch.channels_last
+        last = {4: torch.channels_last, 5: torch.channels_last_3d}.get(x.dim())
+        layout = last if last and not x.is_contiguous() else torch.preserve_format
         model = copy.deepcopy(model).train(trains)
         model.to(x.device, memory_format=layout)
     forward = model if dtype == torch.float32 else torch.autocast(x.device.type, dtype)(model)

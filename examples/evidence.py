@@ -4,6 +4,7 @@ Finished parts are kept in the output folder, so the same command resumes.
 """
 
 import argparse
+import copy
 import json
 import sys
 import time
@@ -30,7 +31,7 @@ from training.usage_errors import errors_as_messages
 
 import aa_kernels as aa
 
-PARTS = ("compare", "curves", "arsenic", "timing")
+PARTS = ("compare", "curves", "arsenic", "timing", "adapt")
 COMPARISON = ("--epochs=2",)
 ARSENIC = Settings(
     model="arsenicnet_plus50", method="none", epochs=1, train_images=3200, batch_size=32
@@ -50,6 +51,25 @@ def compare(data: Path, output: Path, method: str, seed: int) -> dict[str, Any]:
         "circular": [circular[name] for name in aa.metrics.Scores._fields],
         "zeros": aa.metrics.sweep(model, _test_batches(data), [1, 2, 3, 4]),
     }
+
+
+def adapt(data: Path, output: Path, seed: int) -> dict[str, Any]:
+    """The baseline that `compare` trained, converted, and then adapted without labels."""
+    arguments = "--device=cpu", "--method=none", f"--seed={seed}", "--shift=circular"
+    output /= f"none-{seed}"
+    original = train(
+        *parse_command_line(
+            ["fashion-mnist", str(data), *COMPARISON, *arguments, f"--output={output}"]
+        )
+    )
+    model, images = (
+        aa.antialias(copy.deepcopy(original)),
+        load_data(Settings(), data, "zeros").train,
+    )
+    scores = {"baseline": aa.metrics.evaluate(original, _test_batches(data))}
+    scores["converted"] = aa.metrics.evaluate(model, _test_batches(data))
+    aa.adapt(model, original, list(DataLoader(images, Settings.batch_size)))
+    return scores | {"adapted": aa.metrics.evaluate(model, _test_batches(data))}
 
 
 def curves(data: Path, settings: Settings = CURVES) -> dict[str, list[float]]:
@@ -124,6 +144,7 @@ def main(arguments: list[str] | None = None) -> None:
         for seed in SEEDS
         for method in METHODS
     }
+    jobs |= {f"adapt-{seed}": partial(adapt, run.data, run.output, seed) for seed in SEEDS}
     jobs["curves"] = partial(curves, run.data)
     jobs["arsenic"] = partial(arsenic, run.data)
     jobs["timing"] = partial(timing, run.data)

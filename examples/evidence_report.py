@@ -31,6 +31,8 @@ def write_report(output: Path) -> str:
     sections = []
     if all(all(each) for each in runs.values()):
         sections.append(_comparison(runs, results.get("timing"), output / "shifts.png"))
+    if adapted := [results[name] for name in sorted(results) if name.startswith("adapt-")]:
+        sections.append(_adaptation(adapted))
     if "curves" in results:
         sections.append(_curves(results["curves"], output / "loss_curves.png"))
     if "arsenic" in results:
@@ -59,6 +61,14 @@ def _comparison(runs: dict[str, list[Any]], timing: dict[str, float] | None, fig
             for size in seeds[0]["zeros"]
         }
     aa.metrics.plot(sweeps, figure)
+    return _table(rows)
+
+
+def _adaptation(seeds: list[dict[str, list[float]]]) -> str:
+    rows = [["Model", "Accuracy", "Consistency", "Fidelity"]]
+    for stage in seeds[0]:
+        columns = zip(*(run[stage] for run in seeds))
+        rows.append([stage, *(", ".join(f"{100 * v:.1f}" for v in each) for each in columns)])
     return _table(rows)
 
 

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from .. import _plain as plain
 from .._core import torch_compat
-from .._core.geometry import NO_BLUR, Axes, Blur, Conv, Pair, Pool, Taps
+from .._core.geometry import NO_BLUR, Blur, Conv, Pair, Pool, Separable, Taps
 from .._core.layout import Layout, is_channels_last
 from .._plain import signed_pow, unpool
 
@@ -32,12 +32,12 @@ def blur(x: Tensor, options: Blur, phase: Tensor | None = None) -> Tensor:
     return _like(y if phase is None else _component(y, phase, options.stride, options.mode), x)
 
 
-def blur_axes(x: Tensor, axes: Axes) -> Tensor:
+def blur_axes(x: Tensor, axes: Separable) -> Tensor:
     sides = reversed(list(zip(axes.padding[::2], axes.padding[1::2])))
     widths = tuple(width for side in sides for width in side)
     if x.shape[1] == 0 or not _pads_natively(x.shape, widths, axes.mode):
         return plain.blur_axes(x, axes)
-    return _like(_filter(x, (axes.taps,) * len(axes.stride), axes.stride, widths, axes.mode), x)
+    return _like(_filter(x, axes.taps, axes.stride, widths, axes.mode), x)
 
 
 def max_blur(x: Tensor, pool: Pool, options: Blur) -> Tensor:
@@ -52,7 +52,7 @@ def choose_phase(x: Tensor, p: float, options: Blur) -> Tensor:
     if x.dtype == torch.float64 or x.numel() == 0:
         return plain.choose_phase(x, p, options)
     y = x.detach().float()
-    if options.row_taps != (1.0,):
+    if options[:2] != NO_BLUR[:2]:
         y = blur(y, options._replace(stride=(1, 1)))
     peak = torch.maximum(y.amax((1, 2, 3), keepdim=True), -y.amin((1, 2, 3), keepdim=True))
     y = y * torch.exp2(-peak.log2().floor().clamp(-100, 100).nan_to_num())

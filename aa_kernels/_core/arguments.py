@@ -12,11 +12,11 @@ from torch.compiler import is_compiling
 from .geometry import (
     MAX_TAPS,
     NO_BLUR,
-    Axes,
     Blur,
     Conv,
     Pair,
     Pool,
+    Separable,
     Taps,
     Widths,
     check_mode,
@@ -25,6 +25,7 @@ from .geometry import (
 from .torch_compat import may_autocast
 
 Ints = int | Sequence[int]
+Filters = Sequence[float] | Sequence[Sequence[float] | None]  # for every axis, or for each
 
 PLACEMENTS = ("before", "after", "both", "erf")
 
@@ -130,6 +131,32 @@ def filter_taps(taps: Sequence[float]) -> Taps:
     return tuple(float(tap) for tap in taps)
 
 
+def is_per_axis(taps: Filters) -> bool:
+    return (
+        isinstance(taps, (tuple, list))
+        and len(taps) > 0
+        and (taps[0] is None or hasattr(taps[0], "__len__"))
+    )
+
+
+def filters(taps: Any, rank: int) -> Any:
+    """`taps` as tuples of floats, in the form in which it was given."""
+    if not is_per_axis(taps):
+        return filter_taps(taps)
+    if len(taps) != rank:
+        raise TypeError(
+            f"taps must be a sequence of floats, or hold {rank}, one an axis, got {taps!r:.80}"
+        )
+    return tuple(None if each is None else filter_taps(each) for each in taps)
+
+
+def axis_taps(taps: Filters, rank: int) -> tuple[Taps, ...]:
+    values = filters(taps, rank)
+    if not is_per_axis(values):
+        return (values,) * rank
+    return tuple((1.0,) if each is None else each for each in values)
+
+
 def widths(padding: Ints) -> Widths:
     if isinstance(padding, (tuple, list)) and len(padding) > 2:
         if len(padding) != 4:
@@ -146,27 +173,27 @@ def same_padding(span: Pair) -> Widths:
     return (cols - 1) // 2, cols // 2, (rows - 1) // 2, rows // 2
 
 
-def blur(taps: Sequence[float], stride: Ints, padding: Ints | None, mode: str) -> Blur:
-    values = filter_taps(taps)
-    pads = same_padding((len(values), len(values))) if padding is None else widths(padding)
-    return Blur(values, values, pair("stride", stride), pads, check_mode(mode))
+def blur(taps: Filters, stride: Ints, padding: Ints | None, mode: str) -> Blur:
+    rows, cols = axis_taps(taps, 2)
+    pads = same_padding((len(rows), len(cols))) if padding is None else widths(padding)
+    return Blur(rows, cols, pair("stride", stride), pads, check_mode(mode))
 
 
-def axes(rank: int, taps: Sequence[float], stride: Ints, padding: Ints | None, mode: str) -> Axes:
-    values = filter_taps(taps)
+def axes(rank: int, taps: Filters, stride: Ints, padding: Ints | None, mode: str) -> Separable:
+    values = axis_taps(taps, rank)
     sides: Sequence[Sequence[int]]
     if padding is None:
-        sides = [same_padding((1, len(values)))[:2]] * rank
+        sides = [same_padding((1, len(each)))[:2] for each in values]
     elif isinstance(padding, (tuple, list)) and len(padding) == 2 * rank:
         flat = per_axis("padding", padding, 2 * rank)
         sides = [flat[2 * axis : 2 * axis + 2] for axis in reversed(range(rank))]
     else:
         sides = [(width, width) for width in per_axis("padding", padding, rank)]
     pads = tuple(width for side in sides for width in side)
-    return Axes(values, per_axis("stride", stride, rank), pads, check_mode(mode))
+    return Separable(values, per_axis("stride", stride, rank), pads, check_mode(mode))
 
 
-def polyphase_blur(taps: Sequence[float] | None, stride: Ints, mode: str) -> Blur:
+def polyphase_blur(taps: Filters | None, stride: Ints, mode: str) -> Blur:
     return blur((1.0,) if taps is None else taps, stride, None, mode)
 
 
@@ -174,11 +201,38 @@ def pool(kernel_size: Ints, padding: Ints) -> Pool:
     return Pool(pair("kernel_size", kernel_size), pair("pool_padding", padding))
 
 
+def column_pools(rank: int, kernel_size: Ints, padding: Ints) -> list[Pool]:
+    """For each axis, its max filter as one along the columns alone."""
+    sizes = per_axis("kernel_size", kernel_size, rank), per_axis("pool_padding", padding, rank)
+    return [Pool((1, size), (0, width)) for size, width in zip(*sizes)]
+
+
+def conv_weight(weight: Tensor, rank: int) -> Tensor:
+    if tensor("weight", weight).dim() != rank + 2:
+        sides = ("length", "rows, cols", "depth, rows, cols")[rank - 1]
+        raise ValueError(
+            f"weight must be [out, in / groups, {sides}], got shape {tuple(weight.shape)}"
+        )
+    return weight
+
+
 def kernel_size(weight: Tensor) -> Pair:
-    shape = tensor("weight", weight).shape
-    if len(shape) != 4:
-        raise ValueError(f"weight must be [out, in / groups, rows, cols], got shape {tuple(shape)}")
+    shape = conv_weight(weight, 2).shape
     return int(shape[2]), int(shape[3])
+
+
+def column_convs(
+    kernel: Sequence[int], stride: Ints, padding: Ints | str, dilation: Ints, groups: int, mode: str
+) -> list[Conv]:
+    """For each axis of `kernel`, the convolution as one along the columns alone."""
+    rank = len(kernel)
+    pads: Sequence[Any] = [padding] * rank
+    if not isinstance(padding, str):
+        pads = [(0, width) for width in per_axis("padding", padding, rank)]
+    sides = zip(
+        kernel, per_axis("stride", stride, rank), pads, per_axis("dilation", dilation, rank)
+    )
+    return [conv((1, int(k)), (1, s), pad, (1, d), groups, mode) for k, s, pad, d in sides]
 
 
 def conv(
@@ -210,7 +264,7 @@ def check_placement(placement: str) -> None:
         raise ValueError(f"placement must be one of {PLACEMENTS}, got {placement!r}")
 
 
-def placed(placement: str, taps: Sequence[float], mode: str, conv: Conv) -> tuple[Blur, Conv, Blur]:
+def placed(placement: str, taps: Filters, mode: str, conv: Conv) -> tuple[Blur, Conv, Blur]:
     """The inner blur, the convolution and the outer blur; one of them has the stride of `conv`."""
     unstrided = blur(taps, 1, None, mode)
     if placement == "before":
@@ -243,6 +297,12 @@ def conv_tensors(
     """`x` as a batch, and all three cast as autocast casts those of `F.conv2d`."""
     if type(x) is not Tensor or x.dim() != 4:
         x = batch(x)
+    return autocast(x, weight, bias)
+
+
+def autocast(
+    x: Tensor, weight: Tensor, bias: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor | None]:
     if x.is_cpu and not is_compiling() and not may_autocast():
         return x, weight, bias
     tensor("weight", weight)

@@ -5,7 +5,17 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .geometry import MAX_TAPS, Blur, Conv, Pool, Window, blur_window, conv_window, pool_window
+from .geometry import (
+    MAX_TAPS,
+    Blur,
+    Conv,
+    Pool,
+    Separable,
+    Window,
+    blur_window,
+    conv_window,
+    pool_window,
+)
 
 DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 UNFUSE_FIRST = "call aa.unfuse(model) first, which writes it in plain PyTorch layers"
@@ -70,6 +80,11 @@ def blur_options(options: Blur) -> None:
     blur_window(options, MAX_TAPS, MAX_TAPS)
 
 
+def axes_options(options: Separable) -> None:
+    for each in options.column_blurs():
+        blur_options(each)
+
+
 def pool_options(options: Pool) -> None:
     pool_window(options, MAX_TAPS, MAX_TAPS)
 
@@ -90,6 +105,25 @@ def max_blur(x: Tensor, pool: Pool, options: Blur) -> tuple[Window, Window]:
     _, _, height, width = maps("x", x)
     pooling = pool_window(pool, height, width)
     return pooling, blur_window(options, *pooling.output_size)
+
+
+def each_axis(x: Tensor, axes: Separable, pools: Sequence[Pool] = ()) -> None:
+    """A blur of the last axes of `x`, after any max filters."""
+    floating("x", x)
+    sizes = list(x.shape[-len(axes.stride) :])
+    for axis, pool in enumerate(pools):
+        sizes[axis] = pool_window(pool, 1, sizes[axis]).cols.out
+    for options, size in zip(axes.column_blurs(), sizes):
+        blur_window(options, 1, size)
+
+
+def conv_each_axis(x: Tensor, weight: Tensor, bias: Tensor | None, convs: Sequence[Conv]) -> None:
+    floating("x", x)
+    matches("weight", weight, x, weight.shape)
+    if bias is not None:
+        matches("bias", bias, x, weight.shape[:1])
+    for options, size, width in zip(convs, x.shape[2:], weight.shape[2:]):
+        conv_shapes((*x.shape[:2], 1, size), (*weight.shape[:2], 1, width), options)
 
 
 def conv_shapes(shape: Sequence[int], weight_shape: Sequence[int], options: Conv) -> Window:

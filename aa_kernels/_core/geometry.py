@@ -27,21 +27,33 @@ class Blur(NamedTuple):
     mode: str
 
 
-class Axes(NamedTuple):
-    """One filter along every spatial axis of a signal or a volume."""
+class Separable(NamedTuple):
+    """A filter for each spatial axis, however many there are."""
 
-    taps: Taps
+    taps: tuple[Taps, ...]
     stride: tuple[int, ...]
     padding: tuple[int, ...]  # before and after, for each axis in turn
     mode: str
 
     def column_blurs(self) -> list[Blur]:
         """For each axis, its filter as a blur along the columns alone."""
-        sides = zip(self.stride, self.padding[::2], self.padding[1::2], strict=True)
+        sides = zip(self.taps, self.stride, self.padding[::2], self.padding[1::2], strict=True)
         return [
-            Blur((1.0,), self.taps, (1, step), (before, after, 0, 0), self.mode)
-            for step, before, after in sides
+            Blur((1.0,), taps, (1, step), (before, after, 0, 0), self.mode)
+            for taps, step, before, after in sides
         ]
+
+
+class Axes(NamedTuple):
+    """A `Separable` whose axes share their taps."""
+
+    taps: Taps
+    stride: tuple[int, ...]
+    padding: tuple[int, ...]
+    mode: str
+
+    def separable(self) -> Separable:
+        return Separable((self.taps,) * len(self.stride), self.stride, self.padding, self.mode)
 
 
 class Pool(NamedTuple):
@@ -111,6 +123,12 @@ def subsampling(stride: Pair, mode: str) -> Blur:
 
 
 NO_BLUR = subsampling((1, 1), "zeros")
+
+
+def combined(rows: Blur, cols: Blur) -> Blur:
+    """The blur that applies the column blur `rows` along the rows, and `cols` as it is."""
+    stride, padding = (rows.stride[1], cols.stride[1]), cols.padding[:2] + rows.padding[:2]
+    return Blur(rows.col_taps, cols.col_taps, stride, padding, rows.mode)
 
 
 def border(index: int, size: int, mode: int) -> int | None:

@@ -6,6 +6,7 @@ from .conv.op import ConvOptions, blur_conv
 from .max_blur import MaxBlurOptions, max_blur
 from .polyphase import ChoiceOptions, choose_phase, polyphase_pool
 from .power import PowerOptions, signed_pow
+from .volumes import max_blur_volume
 
 __all__ = [
     "AxesOptions",
@@ -21,6 +22,7 @@ __all__ = [
     "blur_transpose",
     "choose_phase",
     "max_blur",
+    "max_blur_volume",
     "polyphase_pool",
     "signed_pow",
 ]

@@ -15,7 +15,7 @@ from torch import Tensor
 from .. import _plain as plain
 from .._backends.registry import Backend, Run
 from .._core import checks as check
-from .._core.geometry import NO_BLUR, Axes, Blur, blur_window
+from .._core.geometry import NO_BLUR, Axes, Blur, blur_window, combined
 from .._core.layout import dense_layout, is_channels_last
 from .._core.op import Call, Gradients, Op, adjoint
 from .._core.problems import PoolProblem
@@ -38,7 +38,7 @@ class BlurAxes(Op[AxesOptions]):
     options = AxesOptions
 
     def define(self, steps: Any, options: AxesOptions, x: Tensor) -> Tensor:
-        return plain.like(steps.blur_axes(x, options.axes), x)
+        return plain.like(steps.blur_axes(x, options.axes.separable()), x)
 
     def check(self, options: AxesOptions, x: Tensor) -> Call:
         check.floating("x", x)
@@ -63,7 +63,7 @@ class BlurAxesTranspose(Op[AxesTransposeOptions]):
 
     def define(self, steps: Any, options: AxesTransposeOptions, grad: Tensor) -> Tensor:
         zeros = grad.new_zeros((*grad.shape[:2], *options.size))
-        gradient = adjoint(lambda x: steps.blur_axes(x, options.axes), zeros, grad)
+        gradient = adjoint(lambda x: steps.blur_axes(x, options.axes.separable()), zeros, grad)
         return plain.with_layout(gradient, options.channels_last)
 
     def check(self, options: AxesTransposeOptions, grad: Tensor) -> Call:
@@ -106,7 +106,7 @@ def _in_passes(backend: Backend, kernel: str, call: Call) -> Run:
 
 
 def _forward_call(shape: Sequence[int], dtype: torch.dtype, last: bool, axes: Axes) -> Call:
-    blurs = axes.column_blurs()
+    blurs = axes.separable().column_blurs()
     if len(blurs) not in (1, 3) or len(shape) != len(blurs) + 2:
         raise ValueError(f"x must have 1 or 3 spatial axes to suit {axes}, got {tuple(shape)}")
     batch, channels, *size = shape
@@ -135,15 +135,9 @@ def _volume_views(
     )
     # The slices join the dimension next to them in memory.
     planes = (batch * slices, channels) if channels_last else (batch * channels, slices)
-    within = (*planes, *size[1:]), _as_rows(rows, cols)
-    across = (batch, channels, size[0], area), _as_rows(depth, NO_BLUR)
+    within = (*planes, *size[1:]), combined(rows, cols)
+    across = (batch, channels, size[0], area), combined(depth, NO_BLUR)
     return [across, within] if depth_first else [within, across]
-
-
-def _as_rows(rows: Blur, cols: Blur) -> Blur:
-    """The blur that applies the column blur `rows` along the rows, and `cols` as it is."""
-    stride, padding = (rows.stride[1], cols.stride[1]), cols.padding[:2] + rows.padding[:2]
-    return Blur(rows.col_taps, cols.col_taps, stride, padding, rows.mode)
 
 
 blur_axes = BlurAxes()

@@ -1,9 +1,7 @@
 """Accuracy, consistency and fidelity over a data loader."""
 
 import random
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from itertools import chain
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +10,7 @@ from torch import Tensor, nn
 from .._core import arguments as parse
 from .._core.arguments import Ints
 from .._core.geometry import Pair
+from .._core.running import evaluating, fitted_to, require_module, with_progress_bar
 from ._shifts import SHIFTS, shifter
 
 
@@ -85,8 +84,7 @@ def _score(
     seed: int,
     progress: bool,
 ) -> list[Scores]:
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"model must be an nn.Module, got {type(model).__name__}")
+    require_module("model", model)
     if shift not in SHIFTS:
         raise ValueError(f"shift must be one of {SHIFTS}, got {shift!r}")
     if crop is not None and shift != "crop":
@@ -100,8 +98,8 @@ def _score(
     stream = random.Random(seed)
     seen = correct = 0
     consistent, faithful = [0] * len(limits), [0] * len(limits)
-    with _evaluating(model, seed):
-        for batch in _with_progress_bar(loader) if progress else loader:
+    with evaluating(model, seed):
+        for batch in with_progress_bar(loader, progress):
             images, labels = _unpack(batch, model)
             size = images.shape[2], images.shape[3]
             shifters = [shifter(shift, size, limit, window) for limit in limits]
@@ -133,27 +131,6 @@ def _pixels(name: str, value: Ints, least: int) -> Pair:
     return both
 
 
-@contextmanager
-def _evaluating(model: nn.Module, seed: int) -> Iterator[None]:
-    # Parents come first, so that a child's own mode is restored last.
-    modes = [(layer, layer.training) for _, layer in model.named_modules(remove_duplicate=False)]
-    try:
-        model.eval()
-        # A DataLoader draws from the global generator, even when it does not shuffle.
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            yield
-    finally:
-        for layer, training in modes:
-            layer.train(training)
-
-
-def _with_progress_bar(loader: Iterable[Any]) -> Iterator[Any]:
-    from tqdm.auto import tqdm
-
-    yield from tqdm(loader, desc="evaluating", unit="batch", leave=False)
-
-
 def _unpack(batch: Any, model: nn.Module) -> tuple[Tensor, Tensor]:
     """The images on the model's device and in its dtype, and the labels on the CPU."""
     if not isinstance(batch, (tuple, list)) or len(batch) < 2:
@@ -166,10 +143,7 @@ def _unpack(batch: Any, model: nn.Module) -> tuple[Tensor, Tensor]:
         raise ValueError(
             f"loader's labels must be {len(images)} class indices, got shape {tuple(labels.shape)}"
         )
-    state = chain(model.parameters(), model.buffers())
-    like = next((each for each in state if each.is_floating_point()), images)
-    dtype = like.dtype if images.is_floating_point() else images.dtype
-    return images.to(like.device, dtype), labels.cpu()
+    return fitted_to(model, images), labels.cpu()
 
 
 def _classify(model: nn.Module, images: Tensor, labels: Tensor | None = None) -> Tensor:

@@ -1,6 +1,6 @@
 """What the modules share."""
 
-from typing import ClassVar, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import torch
 
@@ -30,7 +30,7 @@ class Stateless(NotScriptable):
         return describe(self, self.shown)
 
 
-def describe(module: torch.nn.Module, names: tuple[str, ...]) -> str:
+def describe(module: object, names: tuple[str, ...]) -> str:
     """The named options of `module` for its repr, less those that are None or False."""
     parts = []
     for name in names:
@@ -38,6 +38,10 @@ def describe(module: torch.nn.Module, names: tuple[str, ...]) -> str:
         if value is None or value is False:
             continue
         if name == "taps":
-            value = tuple(float(f"{tap:.4g}") for tap in value)
+            value = _rounded(value)
         parts.append(f"{name}={value!r}")
     return ", ".join(parts)
+
+
+def _rounded(taps: Any) -> Any:
+    return tuple(map(_rounded, taps)) if hasattr(taps, "__len__") else taps and float(f"{taps:.4g}")

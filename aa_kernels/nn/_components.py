@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 from torch.fx import Proxy
 
+from .._core.arguments import Filters
 from .._core.capture import record
 from .._core.geometry import Pair
 from ..functional import polyphase_pool2d
 
 
-def components(x: Tensor, stride: Pair, taps: Sequence[float] | None, mode: str) -> list[Tensor]:
+def components(x: Tensor, stride: Pair, taps: Filters | None, mode: str) -> list[Tensor]:
     """Every component that `polyphase_pool2d` could choose, in row-major order."""
     parts, ones = [], x.new_ones(x.shape[:-3], dtype=torch.int64)
     for row, col in itertools.product(range(stride[0]), range(stride[1])):
@@ -30,7 +31,7 @@ def mix(parts: Sequence[Tensor], weights: Tensor) -> Tensor:
     return y
 
 
-def follow(x: Tensor, choice: Tensor, stride: Pair, taps: Sequence[float] | None) -> Tensor:
+def follow(x: Tensor, choice: Tensor, stride: Pair, taps: Filters | None) -> Tensor:
     """Circular subsampling at a phase, [N, 2], or under a weight per component, [N, components]."""
     if isinstance(x, Proxy):
         return record(follow, locals())

@@ -12,13 +12,13 @@ import torch
 from torch import Tensor, nn
 
 from .._plain import widen
-from ._guard import GuardedConv2d, refuse
+from ._guard import GuardedConv, refuse
 
 NORM = "folded_norm"  # A buffer [2, C]: the scale, and the part of the bias that is not the shift.
 _SCALE = "_scale_of_new_weight"
 
 
-class FoldableConv2d(GuardedConv2d):
+class FoldableConv(GuardedConv):
     def after_bias(self) -> Literal["nothing", "linear", "other"]:
         """What the layer does after adding its bias; a blur that keeps constants is nothing."""
         return "nothing"
@@ -50,15 +50,18 @@ class FoldableConv2d(GuardedConv2d):
     def parameters_without_norm(self) -> tuple[Tensor, Tensor | None]:
         if NORM not in self._buffers:
             return self.weight, self.bias
-        norm = self.folded_norm
-        return self.weight / norm[0, :, None, None, None], norm[1] / norm[0]  # type: ignore[index]
+        norm: Any = self.folded_norm
+        return self.weight / self._by_channel(norm[0])[..., None], norm[1] / norm[0]
 
     def apply_norm(self, y: Tensor) -> Tensor:
         if NORM not in self._buffers:
             return y
         norm: Any = self.folded_norm
-        result: Tensor = y * norm[0, :, None, None] + (self.bias - norm[1])[:, None, None]
+        result: Tensor = y * self._by_channel(norm[0]) + self._by_channel(self.bias - norm[1])
         return result.to(y.dtype)
+
+    def _by_channel(self, values: Tensor) -> Tensor:
+        return values[(slice(None), *[None] * self.rank)]
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         """A bias means what it meant in the layer that saved it."""

@@ -1,4 +1,4 @@
-"""Guards a layer that passes for a plain `nn.Conv2d`, but does more than convolve.
+"""Guards a layer that passes for a plain convolution, but does more than convolve.
 
 Tools take such a layer's weight, stride and padding, and believe that they hold all of it. None
 can do without the stride, so the ints in `layer.stride` know their layer, and notice their use:
@@ -14,24 +14,23 @@ can do without the stride, so the ints in `layer.stride` know their layer, and n
 import traceback
 import weakref
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import torch
 from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 
-from .._core.arguments import Ints, pair
+from .._core.arguments import Ints, per_axis
 from .._core.checks import UNFUSE_FIRST
-from .._core.geometry import Pair
 from ._base import NotScriptable
 
 
 class Traced(int):
     """An int that was read from a layer."""
 
-    layer: "weakref.ref[GuardedConv2d]"
+    layer: "weakref.ref[GuardedConv]"
 
-    def __new__(cls, value: int, layer: "GuardedConv2d") -> "Traced":
+    def __new__(cls, value: int, layer: "GuardedConv") -> "Traced":
         self = super().__new__(cls, value)
         self.layer = weakref.ref(layer)
         return self
@@ -46,7 +45,7 @@ class Traced(int):
 class Stride(Traced):
     """One axis of a layer's stride. It still guards after the layer itself has been dropped."""
 
-    def __init__(self, value: int, layer: "GuardedConv2d") -> None:
+    def __init__(self, value: int, layer: "GuardedConv") -> None:
         self.kind, self.kernel_size = type(layer).__name__, layer.kernel_size
 
     @classmethod
@@ -68,14 +67,24 @@ def refuse(kind: str, cause: str) -> NoReturn:
     )
 
 
-def source_of(stride: Any) -> "GuardedConv2d | None":
+def source_of(stride: Any) -> "GuardedConv | None":
     """The layer from which `stride` was read, if any."""
     first = stride[0] if isinstance(stride, (tuple, list)) and stride else stride
     return first.layer() if isinstance(first, Traced) else None
 
 
-class GuardedConv2d(NotScriptable, nn.Conv2d):
-    """Subclasses read `own_stride` and `own_groups`, which are plain ints."""
+class GuardedConv(NotScriptable):
+    """Goes before a convolution of `torch.nn` among a class's bases.
+
+    Subclasses read `own_stride` and `own_groups`, which are plain ints.
+    """
+
+    rank: ClassVar[int] = 2
+    in_channels: int
+    out_channels: int
+    kernel_size: tuple[int, ...]
+    weight: Tensor
+    bias: Tensor | None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         self = super().__new__(cls)
@@ -104,17 +113,17 @@ class GuardedConv2d(NotScriptable, nn.Conv2d):
     def own_groups(self) -> Any:
         return self._groups
 
-    def _set_stride(self, stride: Pair) -> None:
+    def _set_stride(self, stride: Any) -> None:
         vars(self).update(stride=stride, _stride=stride)
 
     @property
     def stride(self) -> tuple[int, ...]:
-        steps = pair("stride", self.own_stride)
+        steps = per_axis("stride", self.own_stride, self.rank)
         return steps if is_dynamo_compiling() else tuple(Stride(step, self) for step in steps)
 
     @stride.setter
     def stride(self, stride: Ints) -> None:
-        self._set_stride(pair("stride", stride))
+        self._set_stride(per_axis("stride", stride, self.rank))
 
     @property
     def groups(self) -> int:

@@ -1,6 +1,6 @@
-"""Blur pooling in one, two and three dimensions, and after a max filter."""
+"""Blur pooling in one, two and three dimensions, alone and after a max filter."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import ClassVar
 
 import torch
@@ -8,10 +8,17 @@ from torch import Tensor
 
 from .._core import arguments as parse
 from .._core import checks as check
-from .._core.arguments import Ints
+from .._core.arguments import Filters, Ints
 from .._core.geometry import check_mode
 from ..filters import BINOMIAL_3, binomial
-from ..functional import blur_pool1d, blur_pool2d, blur_pool3d, max_blur_pool2d
+from ..functional import (
+    blur_pool1d,
+    blur_pool2d,
+    blur_pool3d,
+    max_blur_pool1d,
+    max_blur_pool2d,
+    max_blur_pool3d,
+)
 from ._base import Device, Stateless
 
 
@@ -29,22 +36,20 @@ class _BlurPool(Stateless):
         device: Device = None,
         dtype: torch.dtype | None = None,
         *,
-        taps: Sequence[float] | None = None,
+        taps: Filters | None = None,
         padding: Ints | None = None,
     ) -> None:
         super().__init__()
         self.channels = channels
-        self.taps = binomial(filt_size) if taps is None else parse.filter_taps(taps)
+        self.taps = binomial(filt_size) if taps is None else parse.filters(taps, self.rank)
         self.stride = stride
         self.padding = padding
         self.pad_mode = "zeros" if pad_mode == "constant" else check_mode(pad_mode, "pad_mode")
-        axes = parse.axes(self.rank, self.taps, stride, padding, self.pad_mode)
-        for blur in axes.column_blurs():
-            check.blur_options(blur)
+        check.axes_options(parse.axes(self.rank, self.taps, stride, padding, self.pad_mode))
 
     @property
     def filt_size(self) -> int:
-        return len(self.taps)
+        return max(map(len, parse.axis_taps(self.taps, self.rank)))
 
     def forward(self, x: Tensor) -> Tensor:
         return type(self).function(
@@ -81,15 +86,15 @@ class BlurPool3d(_BlurPool):
     function = staticmethod(blur_pool3d)
 
 
-class MaxBlurPool2d(Stateless):
-    """`max_blur_pool2d`: a max pool at stride 1 and a blur pool, in one pass."""
-
+class _MaxBlurPool(Stateless):
     shown = ("kernel_size", "taps", "stride", "pool_padding", "padding", "padding_mode")
+    rank: ClassVar[int]
+    function: ClassVar[Callable[..., Tensor]]
 
     def __init__(
         self,
         kernel_size: Ints = 2,
-        taps: Sequence[float] = BINOMIAL_3,
+        taps: Filters = BINOMIAL_3,
         stride: Ints = 2,
         *,
         pool_padding: Ints = 0,
@@ -100,16 +105,17 @@ class MaxBlurPool2d(Stateless):
     ) -> None:
         super().__init__()
         self.kernel_size = kernel_size
-        self.taps = parse.filter_taps(taps)
+        self.taps = parse.filters(taps, self.rank)
         self.stride = stride
         self.pool_padding = pool_padding
         self.padding = padding
         self.padding_mode = padding_mode
-        check.pool_options(parse.pool(kernel_size, pool_padding))
-        check.blur_options(parse.blur(self.taps, stride, padding, padding_mode))
+        for pool in parse.column_pools(self.rank, kernel_size, pool_padding):
+            check.pool_options(pool)
+        check.axes_options(parse.axes(self.rank, self.taps, stride, padding, padding_mode))
 
     def forward(self, x: Tensor) -> Tensor:
-        return max_blur_pool2d(
+        return type(self).function(
             x,
             kernel_size=self.kernel_size,
             taps=self.taps,
@@ -118,3 +124,24 @@ class MaxBlurPool2d(Stateless):
             padding=self.padding,
             padding_mode=self.padding_mode,
         )
+
+
+class MaxBlurPool1d(_MaxBlurPool):
+    """`max_blur_pool1d`: a max pool at stride 1, and then a blur pool."""
+
+    rank = 1
+    function = staticmethod(max_blur_pool1d)
+
+
+class MaxBlurPool2d(_MaxBlurPool):
+    """`max_blur_pool2d`: a max pool at stride 1, and then a blur pool."""
+
+    rank = 2
+    function = staticmethod(max_blur_pool2d)
+
+
+class MaxBlurPool3d(_MaxBlurPool):
+    """`max_blur_pool3d`: a max pool at stride 1, and then a blur pool."""
+
+    rank = 3
+    function = staticmethod(max_blur_pool3d)

@@ -1,21 +1,28 @@
-"""The anti-aliased convolutions. Both are `nn.Conv2d`s, so initialisers and pruners find them."""
+"""The anti-aliased convolutions. They extend PyTorch's, so initialisers and pruners find them."""
 
 import math
 import traceback
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor
 
 from .._core import arguments as parse
 from .._core import checks as check
-from .._core.arguments import Ints
+from .._core.arguments import Filters, Ints
 from .._core.geometry import check_mode
 from ..filters import GAUSSIAN_3
-from ..functional import blur_conv2d, polyphase_conv2d, polyphase_pool2d, signed_pow
+from ..functional import (
+    blur_conv1d,
+    blur_conv2d,
+    blur_conv3d,
+    polyphase_conv2d,
+    polyphase_pool2d,
+    signed_pow,
+)
 from ._base import Device, describe
-from ._folding import NORM, FoldableConv2d
+from ._folding import NORM, FoldableConv
 from ._guard import refuse, source_of
 from .circular import IDENTITY_TAPS
 from .power import new_exponent
@@ -23,23 +30,27 @@ from .power import new_exponent
 BLUR_OPTIONS = ("taps", "placement", "blur_padding_mode")
 
 
-class BlurConv2d(FoldableConv2d):
-    """`blur_conv2d`, with the arguments, initialisation and state_dict of `nn.Conv2d`.
+class BlurConv(FoldableConv):
+    """Built from another's `kernel_size` and `stride`, and no blur option, it takes that blur."""
 
-    Built from the `kernel_size` and `stride` of another, and no blur option, it takes that one's.
-    """
+    function: ClassVar[Callable[..., Tensor]]
+    padding: Any
+    dilation: Any
+    padding_mode: Any
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         self = super().__new__(cls, *args, **kwargs)
         # The second half of a factorisation such as LoRA's, whose first half has the blur.
-        is_pointwise = args[2:4] == ((1, 1), (1, 1)) and source_of(kwargs.get("groups"))
+        is_pointwise = args[2:4] == ((1,) * cls.rank,) * 2 and source_of(kwargs.get("groups"))
         if is_pointwise and not vars(self) and kwargs.keys().isdisjoint(BLUR_OPTIONS):
             vars(self)["_copied"] = {"taps": IDENTITY_TAPS}
         return self
 
     def _copy_from(self, source: Any, options: dict[str, Any]) -> None:
         if source.after_bias() != "nothing" and source.bias is not None and _peft_moves_the_bias():
-            refuse("BlurConv2d", "DoRA and lora_bias miss that its bias goes through the blur")
+            refuse(
+                type(self).__name__, "DoRA and lora_bias miss that its bias goes through the blur"
+            )
         if options.keys().isdisjoint(BLUR_OPTIONS):
             vars(self)["_copied"] = {name: getattr(source, name) for name in BLUR_OPTIONS}
 
@@ -47,17 +58,17 @@ class BlurConv2d(FoldableConv2d):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: int | tuple[int, int],
-        stride: int | tuple[int, int] = 1,
-        padding: int | tuple[int, int] | str = 0,
-        dilation: int | tuple[int, int] = 1,
+        kernel_size: Ints,
+        stride: Ints = 1,
+        padding: Ints | str = 0,
+        dilation: Ints = 1,
         groups: int = 1,
         bias: bool = True,
         padding_mode: Any = "zeros",
         device: Device = None,
         dtype: torch.dtype | None = None,
         *,
-        taps: Sequence[float] = GAUSSIAN_3,
+        taps: Filters = GAUSSIAN_3,
         placement: str = "before",
         blur_padding_mode: str = "zeros",
     ) -> None:
@@ -65,21 +76,25 @@ class BlurConv2d(FoldableConv2d):
         super().__init__(
             in_channels, out_channels, *geometry, groups, bias, padding_mode, device, dtype
         )
-        self.taps = parse.filter_taps(taps)
+        self.taps = parse.filters(taps, self.rank)
         self.placement = placement
         self.blur_padding_mode = check_mode(blur_padding_mode, "blur_padding_mode")
         parse.check_placement(placement)
-        check.blur_options(parse.blur(self.taps, self.own_stride, None, blur_padding_mode))
+        check.axes_options(
+            parse.axes(self.rank, self.taps, self.own_stride, None, blur_padding_mode)
+        )
         vars(self).update(vars(self).pop("_copied", {}))
 
     def after_bias(self) -> Literal["nothing", "linear"]:
-        reads_zeros = self.blur_padding_mode == "zeros" and len(self.taps) > 1
-        keeps_constants = math.isclose(sum(self.taps), 1, rel_tol=1e-12) and not reads_zeros
+        lines = parse.axis_taps(self.taps, self.rank)
+        reads_zeros = self.blur_padding_mode == "zeros" and max(map(len, lines)) > 1
+        gain = math.prod(map(sum, lines))
+        keeps_constants = math.isclose(gain, 1, rel_tol=1e-12) and not reads_zeros
         return "nothing" if self.placement in ("before", "erf") or keeps_constants else "linear"
 
     def forward(self, input: Tensor) -> Tensor:
         weight, bias = self.parameters_without_norm()
-        y = blur_conv2d(
+        y = type(self).function(
             input,
             weight,
             bias,
@@ -98,7 +113,28 @@ class BlurConv2d(FoldableConv2d):
         return _describe_conv(self, BLUR_OPTIONS)
 
 
-class PolyphaseConv2d(FoldableConv2d):
+class BlurConv1d(BlurConv, torch.nn.Conv1d):
+    """`blur_conv1d`, with the arguments, initialisation and state_dict of `nn.Conv1d`."""
+
+    rank = 1
+    function = staticmethod(blur_conv1d)
+
+
+class BlurConv2d(BlurConv, torch.nn.Conv2d):
+    """`blur_conv2d`, with the arguments, initialisation and state_dict of `nn.Conv2d`."""
+
+    rank = 2
+    function = staticmethod(blur_conv2d)
+
+
+class BlurConv3d(BlurConv, torch.nn.Conv3d):
+    """`blur_conv3d`, with the arguments, initialisation and state_dict of `nn.Conv3d`."""
+
+    rank = 3
+    function = staticmethod(blur_conv3d)
+
+
+class PolyphaseConv2d(FoldableConv, torch.nn.Conv2d):
     """`polyphase_conv2d`. Returns `y`, or `(y, phase)` if built with `return_phase=True`.
 
     `exponent_shape` adds an `exponent` parameter of ones, which broadcasts to the output.
@@ -114,7 +150,7 @@ class PolyphaseConv2d(FoldableConv2d):
         groups: int = 1,
         bias: bool = True,
         *,
-        taps: Sequence[float] | None = GAUSSIAN_3,
+        taps: Filters | None = GAUSSIAN_3,
         exponent_shape: Ints | None = None,
         p: float = 2,
         padding_mode: Any = "circular",
@@ -129,7 +165,7 @@ class PolyphaseConv2d(FoldableConv2d):
         super().__init__(
             in_channels, out_channels, *geometry, groups, bias, padding_mode, device, dtype
         )
-        self.taps = None if taps is None else parse.filter_taps(taps)
+        self.taps = None if taps is None else parse.filters(taps, 2)
         self.p = p
         self.return_phase = parse.flag("return_phase", return_phase)
         parse.norm_order(p)
@@ -200,5 +236,5 @@ def _peft_moves_the_bias() -> bool:
     )
 
 
-def _describe_conv(conv: torch.nn.Conv2d, names: tuple[str, ...]) -> str:
+def _describe_conv(conv: Any, names: tuple[str, ...]) -> str:
     return f"{torch.nn.Conv2d.extra_repr(conv)}, {describe(conv, names)}"

@@ -1,14 +1,12 @@
 """Learnable polyphase sampling (Rojas-Gomez et al.)."""
 
-from collections.abc import Sequence
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from .._core import arguments as parse
 from .._core import checks as check
-from .._core.arguments import Ints
+from .._core.arguments import Filters, Ints
 from .._plain import widen
 from ._base import Device, NotScriptable, describe
 from ._components import components, follow, mix
@@ -31,7 +29,7 @@ class LearnablePolyphasePool2d(NotScriptable):
         stride: Ints = 2,
         *,
         hidden_channels: int | None = None,
-        taps: Sequence[float] | None = None,
+        taps: Filters | None = None,
         temperature: float = 1.0,
         return_choice: bool = False,
         device: Device = None,
@@ -45,7 +43,7 @@ class LearnablePolyphasePool2d(NotScriptable):
         if not isinstance(temperature, (int, float)) or not temperature > 0:
             raise ValueError(f"temperature must be a positive number, got {temperature!r}")
         self.stride = parse.pair("stride", stride)
-        self.taps = None if taps is None else parse.filter_taps(taps)
+        self.taps = None if taps is None else parse.filters(taps, 2)
         self.temperature = temperature
         self.return_choice = parse.flag("return_choice", return_choice)
         check.blur_options(parse.polyphase_blur(self.taps, stride, "circular"))

@@ -1,13 +1,11 @@
 """Adaptive polyphase sampling and its inverse."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 
 from .._core import arguments as parse
 from .._core import checks as check
-from .._core.arguments import Ints
+from .._core.arguments import Filters, Ints
 from ..functional import polyphase_pool2d, polyphase_unpool2d
 from ._base import Device, Stateless
 
@@ -21,7 +19,7 @@ class PolyphasePool2d(Stateless):
         self,
         stride: Ints = 2,
         *,
-        taps: Sequence[float] | None = None,
+        taps: Filters | None = None,
         p: float = 2,
         padding_mode: str = "circular",
         return_phase: bool = False,
@@ -30,7 +28,7 @@ class PolyphasePool2d(Stateless):
     ) -> None:
         super().__init__()
         self.stride = stride
-        self.taps = None if taps is None else parse.filter_taps(taps)
+        self.taps = None if taps is None else parse.filters(taps, 2)
         self.p = p
         self.padding_mode = padding_mode
         self.return_phase = parse.flag("return_phase", return_phase)

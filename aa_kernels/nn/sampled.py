@@ -4,25 +4,24 @@
 several threads, and the second call that activation checkpointing makes, cannot mix choices up.
 """
 
-from collections.abc import Sequence
 from typing import Any, Literal
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .._core.arguments import Ints, pair
+from .._core.arguments import Filters, Ints, pair
 from .._core.geometry import Pair
 from ..functional import max_blur_pool2d
 from ._base import NotScriptable, Stateless
 from ._centring import centred
 from ._components import follow
-from ._folding import FoldableConv2d
-from ._guard import GuardedConv2d
+from ._folding import FoldableConv
+from ._guard import GuardedConv
 from .circular import IDENTITY_TAPS, convolve_circularly, wrap_around
 from .conv import PolyphaseConv2d
 
 
-class _ConvWithSampler2d(FoldableConv2d):
+class _ConvWithSampler2d(FoldableConv, nn.Conv2d):
     """Its `stride` is the sampler's."""
 
     sampler: Any
@@ -61,7 +60,7 @@ class ConvThenSample2d(_ConvWithSampler2d):
         return y
 
 
-class ConvBeforeSampler2d(GuardedConv2d):
+class ConvBeforeSampler2d(GuardedConv, nn.Conv2d):
     """The circular convolution at stride 1. Its block samples later, at this layer's `stride`."""
 
     def _copy_from(self, source: Any, options: dict[str, Any]) -> None:
@@ -116,7 +115,7 @@ class FollowChoice2d(Stateless):
 
     shown = ("stride", "taps")
 
-    def __init__(self, stride: Pair, taps: Sequence[float] | None) -> None:
+    def __init__(self, stride: Pair, taps: Filters | None) -> None:
         super().__init__()
         self.stride, self.taps = stride, taps
 

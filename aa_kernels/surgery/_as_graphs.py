@@ -1,6 +1,8 @@
 """Writes the layers that choose by the data as `torch.fx` graphs of PyTorch's own functions."""
 
+import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from torch import Tensor, fx, nn
@@ -11,8 +13,9 @@ from .._core import arguments as parse
 from .._core.geometry import NO_BLUR
 from ..nn import PolyphaseConv2d, _components
 from ..nn._centring import centred
+from ..nn.behind_blur import BehindBlur
 from ..nn.sampled import CentredPolyphaseConv2d, ConvThenSample2d
-from ._as_layers import blur_steps, chain, norm_steps, plain_conv
+from ._as_layers import blur_steps, chain, norm_steps, plain_conv, twin_of
 
 
 def as_graph(layer: nn.Module) -> fx.GraphModule:
@@ -33,6 +36,32 @@ def graph_of(function: Callable[[Any, Tensor], Any], **parts: Any) -> fx.GraphMo
     for name, part in parts.items():
         setattr(holder, name, part)
     return as_graph(holder)
+
+
+def behind_blur_form(layer: BehindBlur, channels: int | None, like: Tensor) -> nn.Module:
+    """Layers in turn if that can be, and otherwise a graph with the arguments of the forward."""
+    options, kind = layer._aa_input_blur, layer.unblurred
+    axes = parse.axes(options.rank, options.taps, 1, None, options.padding_mode)
+    blur = blur_steps(axes, getattr(layer, "in_channels", channels), like)
+    twin = twin_of(layer, kind, lambda name: not name.startswith("_aa_"))
+    _, _, *others = inspect.signature(kind.forward).parameters.values()
+    others = [each for each in others if each.kind is each.POSITIONAL_OR_KEYWORD]
+    if options.layout == "channels_first" and not others:
+        return chain({**blur, "conv" if hasattr(layer, "in_channels") else "pool": twin})
+    graph = fx.Graph()
+    tracer = fx.proxy.GraphAppendingTracer(graph)
+    x = fx.Proxy(graph.placeholder("x"), tracer)
+    rest = [
+        fx.Proxy(graph.placeholder(each.name, default_value=each.default), tracer)
+        for each in others
+    ]
+
+    def call(name: str, *inputs: Any) -> Any:
+        return tracer.create_proxy("call_module", name, inputs, {})
+
+    blurred = options.apply(partial(call, "blur"), x, *rest)  # type: ignore[arg-type]
+    graph.output(call("layer", blurred, *rest).node)
+    return fx.GraphModule({"blur": chain(blur), "layer": twin}, graph)
 
 
 def sampled_conv_graph(layer: ConvThenSample2d) -> fx.GraphModule:

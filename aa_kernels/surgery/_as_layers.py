@@ -1,20 +1,20 @@
 """Writes the fixed filters, and the convolutions beside them, as layers of `torch.nn`."""
 
 import copy
-import functools
+import itertools
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.nn.utils import parametrize
+from torch import Tensor, fx, nn
 
 from .._core import arguments as parse
-from .._core.geometry import Axes
+from .._core.geometry import Separable, Taps
 from ..filters import binomial, box
-from ..nn import BlurConv2d, MaxBlurPool2d
 from ..nn._folding import NORM
 from ..nn.circular import IDENTITY_TAPS
+from ..nn.conv import BlurConv
 from ._plan import CannotConvert, hook_tables, with_parametrizations
 from ._record import PREFIX
 
@@ -33,56 +33,71 @@ def chain(steps: Steps) -> nn.Sequential:
     return nn.Sequential(OrderedDict(steps))
 
 
-def blur_steps(axes: Axes, channels: int | None, like: Tensor, name: str = "blur") -> Steps:
+def blur_steps(axes: Separable, channels: int | None, like: Tensor, name: str = "blur") -> Steps:
     """A depthwise convolution with a frozen weight, as timm's layer is, if `channels` is known."""
-    rank, taps, stride = len(axes.stride), axes.taps, axes.stride
+    rank, lines, stride = len(axes.stride), axes.taps, axes.stride
     before, after = axes.padding[::2], axes.padding[1::2]
     mean = getattr(nn, f"AvgPool{rank}d")
-    if taps == IDENTITY_TAPS and not any(axes.padding) and max(stride) == 1:
+    if _only_samples(axes) and max(stride) == 1:
         return {}
-    if (taps, axes.mode, set(stride), set(before), set(after)) == (
-        box(2),
-        "replicate",
-        {2},
-        {0},
-        {1},
-    ):
+    if axes == ((box(2),) * rank, (2,) * rank, (0, 1) * rank, "replicate"):
         return {name: mean(2, ceil_mode=True)}
     if channels and before == after:
-        return {name: _filter(taps, stride, channels, like, padding=before, padding_mode=axes.mode)}
+        return {
+            name: _filter(lines, stride, channels, like, padding=before, padding_mode=axes.mode)
+        }
     widths = [width for side in reversed(list(zip(before, after))) for width in side]
     pad = getattr(nn, f"{_PADS[axes.mode]}Pad{rank}d")(tuple(widths))
     if channels:
-        layers = [_filter(taps, stride, channels, like)]
-    elif taps == box(len(taps)):
-        layers = [mean(len(taps), stride)]
-    elif taps == binomial(len(taps)):
-        layers = [*(mean(2, 1) for _ in taps[2:]), mean(2, stride)]
+        layers = [_filter(lines, stride, channels, like)]
+    elif means := _means(lines):
+        layers = [*(mean(window, 1) for window in means[:-1]), mean(means[-1], stride)]
     elif rank < 3:  # The channels become one more spatial axis.
-        across = _filter(taps, (1, *stride), 1, like, blurred=rank)
+        across = _filter((IDENTITY_TAPS, *lines), (1, *stride), 1, like)
         layers = [nn.Unflatten(-rank - 1, (1, -1)), across, nn.Flatten(-rank - 2, -rank - 1)]
     else:
-        raise CannotConvert("its filter needs a channel count; set the layer's `channels`")
+        layers = [_each_channel(_filter(lines, stride, 1, like))]
     return {f"{name}_pad": pad, name: layers[0] if len(layers) == 1 else nn.Sequential(*layers)}
 
 
+def _each_channel(conv: nn.Module) -> nn.Module:
+    """A volume has no axis to spare, so its channels join the batch."""
+    graph = fx.Graph()
+    x: Any = fx.Proxy(graph.placeholder("x"))
+    y = x.tracer.create_proxy("call_module", "conv", (x.flatten(0, -4).unsqueeze(1),), {})
+    graph.output(y.squeeze(1).unflatten(0, x.shape[:-3]).node)
+    return fx.GraphModule({"conv": conv}, graph)
+
+
+def _only_samples(axes: Separable) -> bool:
+    return set(axes.taps) == {IDENTITY_TAPS} and not any(axes.padding)
+
+
+def _means(lines: tuple[Taps, ...]) -> list[tuple[int, ...]]:
+    """The windows of average pools that in turn apply these filters, if there are any."""
+    factors = []
+    for taps in lines:
+        if taps not in (box(len(taps)), binomial(len(taps))):
+            return []
+        factors.append([len(taps)] if taps == box(len(taps)) else [2] * (len(taps) - 1))
+    return list(itertools.zip_longest(*factors, fillvalue=1))
+
+
 def _filter(
-    taps: tuple[float, ...],
-    stride: tuple[int, ...],
-    channels: int,
-    like: Tensor,
-    blurred: int | None = None,
-    **options: Any,
+    lines: tuple[Taps, ...], stride: tuple[int, ...], channels: int, like: Tensor, **options: Any
 ) -> nn.Module:
-    """Filters the last `blurred` axes, by default all."""
-    line = torch.tensor(taps, dtype=torch.float64, device="cpu")
-    kernel = functools.reduce(
-        lambda k, _: k[..., None] * line, range(1, blurred or len(stride)), line
-    )
-    size = (1,) * (len(stride) - kernel.dim()) + kernel.shape
-    kind = getattr(nn, f"Conv{len(stride)}d")
-    conv: nn.Module = kind(
-        channels, channels, size, stride, groups=channels, bias=False, device="meta", **options
+    kernel = torch.ones((), dtype=torch.float64, device="cpu")
+    for line in lines:
+        kernel = kernel[..., None] * kernel.new_tensor(line)
+    conv: nn.Module = getattr(nn, f"Conv{len(stride)}d")(
+        channels,
+        channels,
+        tuple(kernel.shape),
+        stride,
+        groups=channels,
+        bias=False,
+        device="meta",
+        **options,
     )
     conv.weight = _frozen(kernel.to(like).repeat(channels, 1, *[1] * len(stride)))
     return conv
@@ -92,17 +107,21 @@ def _frozen(values: Tensor) -> nn.Parameter:
     return nn.Parameter(values.detach(), requires_grad=False)
 
 
-def max_blur_steps(pool: MaxBlurPool2d, channels: int | None, like: Tensor) -> Steps:
-    axes = parse.axes(2, pool.taps, pool.stride, pool.padding, pool.padding_mode)
-    size, padding = parse.pool(pool.kernel_size, pool.pool_padding)
-    if axes.taps == IDENTITY_TAPS and not any(axes.padding):
-        return {"pool": nn.MaxPool2d(size, axes.stride, padding)}
-    return {"pool": nn.MaxPool2d(size, 1, padding), **blur_steps(axes, channels, like)}
+def max_blur_steps(pool: Any, channels: int | None, like: Tensor) -> Steps:
+    axes = parse.axes(pool.rank, pool.taps, pool.stride, pool.padding, pool.padding_mode)
+    size, padding = (
+        parse.per_axis("", v, pool.rank) for v in (pool.kernel_size, pool.pool_padding)
+    )
+    maximum = getattr(nn, f"MaxPool{pool.rank}d")
+    if _only_samples(axes):
+        return {"pool": maximum(size, axes.stride, padding)}
+    return {"pool": maximum(size, 1, padding), **blur_steps(axes, channels, like)}
 
 
-def blur_conv_steps(layer: BlurConv2d) -> Steps:
-    placement, stride = layer.placement, parse.pair("stride", layer.own_stride)
-    is_pointwise = layer.kernel_size == (1, 1) and layer.padding in ((0, 0), "same", "valid")
+def blur_conv_steps(layer: BlurConv) -> Steps:
+    placement, stride = layer.placement, parse.per_axis("stride", layer.own_stride, layer.rank)
+    is_unpadded = isinstance(layer.padding, str) or not any(layer.padding)
+    is_pointwise = max(layer.kernel_size) == 1 and is_unpadded
     if is_pointwise and layer.taps != IDENTITY_TAPS:
         # The two commute, so only the samples that are kept need be blurred and convolved.
         commutes = layer.bias is None or layer.after_bias() == "nothing"
@@ -118,7 +137,7 @@ def blur_conv_steps(layer: BlurConv2d) -> Steps:
     first, middle, last = strides[placement]
 
     def blur(step: Any, channels: int, name: str) -> Steps:
-        axes = parse.axes(2, layer.taps, step or 1, None, layer.blur_padding_mode)
+        axes = parse.axes(layer.rank, layer.taps, step or 1, None, layer.blur_padding_mode)
         return {} if step is None else blur_steps(axes, channels, layer.weight, name)
 
     return {
@@ -129,27 +148,34 @@ def blur_conv_steps(layer: BlurConv2d) -> Steps:
     }
 
 
-def plain_conv(layer: Any, stride: parse.Ints) -> nn.Conv2d:
-    """An `nn.Conv2d` with the parameters of `layer`, and with its pruning or parametrization."""
-    conv = nn.Conv2d.__new__(with_parametrizations(nn.Conv2d, layer))
-    own = {k: v for k, v in vars(layer).items() if k in _CONV_OPTIONS or isinstance(v, Tensor)}
-    vars(conv).update(own | vars(nn.Module()), training=layer.training)
-    conv._parameters = {k: v for k, v in layer._parameters.items() if k != "exponent"}
-    conv._buffers = {k: v for k, v in layer._buffers.items() if not k.startswith((PREFIX, NORM))}
-    conv._non_persistent_buffers_set = copy.copy(layer._non_persistent_buffers_set)
-    if parametrize.is_parametrized(layer):
-        conv._modules["parametrizations"] = layer.parametrizations
+def twin_of(layer: Any, kind: type[nn.Module], keeps: Callable[[str], bool]) -> Any:
+    """A `kind` with the tensors of `layer`, its pruning or parametrization, and some attributes."""
+    twin = object.__new__(with_parametrizations(kind, layer))
+    own = {k: v for k, v in vars(layer).items() if keeps(k) or isinstance(v, Tensor)}
+    vars(twin).update(own | vars(nn.Module()), training=layer.training)
+    twin._parameters = dict(layer._parameters)
+    twin._buffers = {k: v for k, v in layer._buffers.items() if not k.startswith((PREFIX, NORM))}
+    twin._modules = {k: v for k, v in layer._modules.items() if keeps(k) or k == "parametrizations"}
+    twin._non_persistent_buffers_set = copy.copy(layer._non_persistent_buffers_set)
     for table, hooks in hook_tables(layer).items():
-        vars(conv)[table].update({k: hook for k, hook in hooks.items() if computes_weight(hook)})
-    conv.stride = parse.pair("stride", stride)
+        vars(twin)[table].update({k: hook for k, hook in hooks.items() if computes_weight(hook)})
+    return twin
+
+
+def plain_conv(layer: Any, stride: parse.Ints) -> nn.Module:
+    rank = len(layer.kernel_size)
+    conv = twin_of(layer, getattr(nn, f"Conv{rank}d"), _CONV_OPTIONS.__contains__)
+    conv._parameters.pop("exponent", None)
+    conv.stride = parse.per_axis("stride", stride, rank)
     if not isinstance(conv.padding, str):  # PyTorch does not update this when `padding` is set.
-        conv._reversed_padding_repeated_twice = list(parse.widths(conv.padding))
+        sides = reversed(parse.per_axis("padding", conv.padding, rank))
+        conv._reversed_padding_repeated_twice = [width for side in sides for width in (side, side)]
     if NORM in layer._buffers:
         if "weight" not in conv._parameters:
             raise CannotConvert("a norm was folded into it, and its weight is now computed")
         weight, bias = layer.parameters_without_norm()
         conv.weight, conv.bias = nn.Parameter(weight, layer.weight.requires_grad), _frozen(bias)
-    return conv
+    return conv  # type: ignore[no-any-return]
 
 
 def norm_steps(layer: Any) -> Steps:
@@ -157,8 +183,8 @@ def norm_steps(layer: Any) -> Steps:
     if NORM not in layer._buffers:
         return {}
     (scale, inner), channels = layer._buffers[NORM], layer.out_channels
-    norm = nn.Conv2d(channels, channels, 1, groups=channels, device="meta")
-    norm.weight = _frozen(scale.clone().view(-1, 1, 1, 1))
+    norm = getattr(nn, f"Conv{layer.rank}d")(channels, channels, 1, groups=channels, device="meta")
+    norm.weight = _frozen(scale.clone().view(norm.weight.shape))
     norm.bias = nn.Parameter(layer.bias - inner, layer.bias.requires_grad)
     return {"norm": norm}
 

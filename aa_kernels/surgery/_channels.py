@@ -10,7 +10,7 @@ _KEEP_CHANNELS = ("activation", "dropout", "pooling", "padding")  # modules of t
 
 
 def input_channels(plan: Plan) -> dict[nn.Module, int]:
-    """What a pool was told, or else what the layers before it give, where their order is known."""
+    """What a layer was told, or else what those before it give, where their order is known."""
     found: dict[nn.Module, int] = {}
 
     def follow(layer: nn.Module | None, channels: int | None) -> int | None:
@@ -24,6 +24,8 @@ def input_channels(plan: Plan) -> dict[nn.Module, int]:
             for child in layer._modules.values():
                 channels = follow(child, channels)
             return channels
+        if channels:
+            found[layer] = channels
         if isinstance(layer, (nn.Conv1d, nn.Conv2d, nn.Conv3d)):
             return layer.out_channels
         if isinstance(layer, (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)):

@@ -8,10 +8,14 @@ from typing import Any, TypeGuard, TypeVar
 
 from torch import nn
 
-from .._core.arguments import Ints, pair
-from ..nn import BlurConv2d
+from .. import nn as ours
+from .._core import arguments as parse
+from .._core import checks as check
+from .._core.arguments import Ints
+from .._core.geometry import check_mode
+from ..nn.conv import BlurConv
 
-Conv = TypeVar("Conv", bound=nn.Conv2d)
+Conv = TypeVar("Conv", bound=nn.Module)
 
 _CONVS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
@@ -21,19 +25,23 @@ def conv_like(kind: type[Conv], conv: Any, stride: Ints, **options: Any) -> Conv
     kept = {name: getattr(conv, name) for name in ("padding", "dilation", "groups", "padding_mode")}
     sizes = conv.in_channels, conv.out_channels, conv.kernel_size
     target = kind(*sizes, bias=conv.bias is not None, device="meta", **(kept | options))
-    target.stride = pair("stride", stride)  # The constructor refuses it with padding="same".
+    # The constructor refuses a stride with padding="same".
+    setattr(target, "stride", parse.per_axis("stride", stride, len(conv.kernel_size)))  # noqa: B010
     return target
 
 
-def blur_conv_like(conv: Any, stride: Ints, **options: Any) -> BlurConv2d:
-    return conv_like(BlurConv2d, conv, stride, **options)
+def blur_conv_like(conv: Any, stride: Ints, **options: Any) -> BlurConv:
+    kind: type[BlurConv] = getattr(ours, f"BlurConv{len(conv.kernel_size)}d")
+    return conv_like(kind, conv, stride, **options)
 
 
 def blur_options(taps: Any, placement: Any, blur_padding_mode: Any) -> dict[str, Any]:
-    """`BlurConv2d`'s options as it stores them. Checks them even where no layer will use them."""
-    options = {"taps": taps, "placement": placement, "blur_padding_mode": blur_padding_mode}
-    sample = BlurConv2d(1, 1, 1, device="meta", **options)
-    return {name: getattr(sample, name) for name in options}
+    """`BlurConv`'s options as it stores them. Checks them even where no layer will use them."""
+    rank = min(len(taps), 3) if parse.is_per_axis(taps) else 1
+    taps, mode = parse.filters(taps, rank), check_mode(blur_padding_mode, "blur_padding_mode")
+    parse.check_placement(placement)
+    check.axes_options(parse.axes(rank, taps, 1, None, mode))
+    return {"taps": taps, "placement": placement, "blur_padding_mode": mode}
 
 
 def placed_like(conv: nn.Conv2d) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from ..filters import BINOMIAL_3, binomial
-from ..nn import BlurConv2d, BlurPool1d, BlurPool2d, MaxBlurPool2d
+from ..nn import BlurPool1d, BlurPool2d, MaxBlurPool2d
 from ._convs import blur_conv_like
 from ._plan import CannotConvert, require_unmodified
 
@@ -72,7 +72,7 @@ def _blur_then_conv(layer: Any) -> nn.Module:
     return _with_binomial(layer.conv, "before", layer.conv.stride)
 
 
-def _with_binomial(conv: nn.Module, placement: str, stride: Any) -> BlurConv2d:
+def _with_binomial(conv: nn.Module, placement: str, stride: Any) -> nn.Module:
     if not isinstance(conv, nn.Conv2d):
         raise CannotConvert(f"it wraps a {type(conv).__name__}")
     require_unmodified(conv, nn.Conv2d)

@@ -69,6 +69,7 @@ class Plan:
         self._skipped: dict[str, list[str]] = defaultdict(list)
         self._matched = False
         self.record: str | None = None  # The name that each converted layer will carry.
+        self.only: set[nn.Module] | None = None  # The layers that a checkpoint has converted.
 
     def convert(self, layer: nn.Module, target: nn.Module) -> None:
         """`layer` will take the class and options of `target`, and keep its own tensors.

@@ -10,13 +10,13 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor, nn
 
-from .._core.arguments import pair
+from .._core.arguments import per_axis
 from .._core.checks import UNFUSE_FIRST
-from ..nn import BlurConv2d
 from ..nn._folding import NORM
-from ..nn._guard import GuardedConv2d, source_of
-from ..nn.conv import BLUR_OPTIONS
-from ._convs import blur_conv_like
+from ..nn._guard import GuardedConv, source_of
+from ..nn.behind_blur import BehindBlur
+from ..nn.conv import BLUR_OPTIONS, BlurConv
+from ._convs import blur_conv_like, is_strided_conv
 from ._plan import ORIGIN, become
 from ._record import add_record, records_in
 
@@ -32,7 +32,7 @@ def _on_attach(parent: nn.Module, name: str, new: nn.Module | None) -> None:
     scope = parent if old is None and _rebuilds_itself(parent) else old
     if scope is None or new is None:
         return
-    sources = [m for m in scope.modules() if isinstance(m, GuardedConv2d) and ORIGIN in vars(m)]
+    sources = [m for m in scope.modules() if ORIGIN in vars(m) and _is_converted_conv(m)]
     if not sources:
         return
     kept = set(new.modules())
@@ -47,25 +47,39 @@ def _on_attach(parent: nn.Module, name: str, new: nn.Module | None) -> None:
                 _refuse(source, name, "it has the same shape, and none of the anti-aliasing")
 
 
+def _is_converted_conv(layer: nn.Module) -> bool:
+    return isinstance(layer, GuardedConv) or (
+        isinstance(layer, BehindBlur) and is_strided_conv(layer)
+    )
+
+
 def _rebuilds_itself(module: nn.Module) -> bool:
     return any(hasattr(type(module), name) for name in _REBUILDING_METHODS)
 
 
-def _is_plain_twin(layer: nn.Module, source: GuardedConv2d) -> bool:
+def _is_plain_twin(layer: nn.Module, source: Any) -> bool:
     weight = layer._parameters.get("weight")
-    if isinstance(layer, GuardedConv2d) or not isinstance(weight, Tensor) or weight.dim() != 4:
+    if _is_converted_conv(layer) or not isinstance(weight, Tensor):
         return False
-    stride = vars(layer).get("stride", source.own_stride)
-    shape = source.out_channels, source.in_channels // source.own_groups, *source.kernel_size
-    return weight.shape == shape and pair("stride", stride) == source.stride
+    shape = source.out_channels, source.in_channels // int(source.groups), *source.kernel_size
+    stride = _stride_of(source)
+    return (
+        weight.shape == shape
+        and per_axis("stride", vars(layer).get("stride", stride), len(stride)) == stride
+    )
 
 
-def _inherit(conv: nn.Module, source: GuardedConv2d, scope: nn.Module, name: str) -> None:
-    if type(conv) is not nn.Conv2d or not isinstance(source, BlurConv2d):
+def _stride_of(conv: Any) -> tuple[int, ...]:
+    return per_axis("stride", conv.stride, len(conv.kernel_size))
+
+
+def _inherit(conv: Any, source: Any, scope: nn.Module, name: str) -> None:
+    plain = getattr(nn, f"Conv{len(source.kernel_size)}d")
+    if type(conv) is not plain or not isinstance(source, BlurConv):
         _refuse(source, name, f"a {type(conv).__name__} cannot take over its anti-aliasing")
     options = {option: getattr(source, option) for option in BLUR_OPTIONS}
     for branch in scope.modules() if _rebuilds_itself(scope) else ():
-        if isinstance(branch, nn.Conv2d) and _geometry(branch) == _geometry(source):
+        if isinstance(branch, plain) and _geometry(branch) == _geometry(source):
             if any(getattr(branch, option, None) != options[option] for option in options):
                 _refuse(source, name, "it merges branches that are not anti-aliased alike")
     norm = _folded_norm(conv, source, name)
@@ -76,7 +90,7 @@ def _inherit(conv: nn.Module, source: GuardedConv2d, scope: nn.Module, name: str
         add_record(conv, record, conv.weight)
 
 
-def _folded_norm(conv: nn.Conv2d, source: BlurConv2d, name: str) -> Tensor | None:
+def _folded_norm(conv: Any, source: BlurConv, name: str) -> Tensor | None:
     """Which part of the new bias goes through a blur that comes after it."""
     if source.after_bias() == "nothing" or conv.bias is None:
         return None
@@ -87,8 +101,8 @@ def _folded_norm(conv: nn.Conv2d, source: BlurConv2d, name: str) -> Tensor | Non
     return source._buffers.get(NORM)
 
 
-def _geometry(conv: nn.Conv2d) -> tuple[Any, ...]:
-    return conv.in_channels, conv.out_channels, pair("stride", conv.stride)
+def _geometry(conv: Any) -> tuple[Any, ...]:
+    return conv.in_channels, conv.out_channels, _stride_of(conv)
 
 
 def _refuse(source: nn.Module, name: str, cause: str) -> NoReturn:

@@ -2,6 +2,8 @@
 their copies, and a checkpoint can hold any filter."""
 
 import copy
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +19,13 @@ def require_same_output(layer: nn.Module, target: nn.Module, filters: Tensor) ->
     if filters.is_meta:
         return
     generator = torch.Generator().manual_seed(0)
-    theirs, ours = _stand_in(layer, generator), copy.copy(target)
+
+    def in_float64(tensor: Tensor) -> Tensor:
+        if isinstance(tensor, nn.Parameter):
+            return nn.Parameter(_random(tensor.shape, generator))
+        return tensor.detach().to("cpu", torch.float64, copy=True)
+
+    theirs, ours = _stand_in(layer, in_float64), copy.copy(target)
     channels, side = len(filters) if filters.dim() > 2 else 1, filters.shape[-1] + 8
     if isinstance(ours, BlurConv2d):
         conv = theirs.get_submodule("conv")
@@ -33,18 +41,27 @@ def require_same_output(layer: nn.Module, target: nn.Module, filters: Tensor) ->
         raise CannotConvert("its output differs from that of the usual layer of this name")
 
 
-def _stand_in(layer: nn.Module, generator: torch.Generator) -> nn.Module:
-    """A float64 CPU copy without hooks, with the layer's buffers and random parameters."""
-    blank = vars(nn.Module())
+def accepts(layer: nn.Module, shape: tuple[int, ...], *others: Any) -> bool:
+    """Whether the forward of `layer` takes an input of this shape. Nothing is computed."""
+    twin = _stand_in(layer, lambda tensor: torch.empty(tensor.shape, device="meta"))
+    try:
+        twin.forward(torch.empty(shape, device="meta"), *others)
+    except Exception:  # Another library's checks raise whatever they like.
+        return False
+    return True
+
+
+def _stand_in(layer: nn.Module, replace: Callable[[Tensor], Tensor]) -> nn.Module:
+    """A copy without hooks, and with each tensor replaced."""
+
+    def replaced(table: dict[str, Any]) -> dict[str, Any]:
+        return {name: replace(v) if isinstance(v, Tensor) else v for name, v in table.items()}
+
     twin = object.__new__(type(layer))
-    vars(twin).update(vars(layer) | blank)
+    vars(twin).update(replaced(vars(layer)) | vars(nn.Module()))
+    twin._parameters, twin._buffers = replaced(layer._parameters), replaced(layer._buffers)
     for name, child in layer._modules.items():
-        twin._modules[name] = None if child is None else _stand_in(child, generator)
-    for name, buffer in layer._buffers.items():
-        twin._buffers[name] = None if buffer is None else buffer.to("cpu", torch.float64, copy=True)
-    for name, parameter in layer._parameters.items():
-        values = None if parameter is None else nn.Parameter(_random(parameter.shape, generator))
-        twin._parameters[name] = values
+        twin._modules[name] = None if child is None else _stand_in(child, replace)
     return twin
 
 

@@ -9,12 +9,15 @@ from typing import Any
 from torch import nn
 from torch.nn.modules.utils import consume_prefix_in_state_dict_if_present
 
+from ._convs import is_strided
 from ._plan import Model, Plan
 from ._record import check_on_load, parse_record, records_in
 from .recipes import RECIPES, fill_plan
 from .recipes._resnets import is_resnet
 
 _WRAPPERS = ("module", "_orig_mod")  # DDP, DataParallel and AveragedModel; torch.compile
+# The recipes that take any layers, with the options that leave none out.
+_SELECTIONS = {"gfc": {"min_channels": 0, "max_pool": True}, "all": {"min_channels": 0}}
 
 
 def restore(model: Model, state_dict: Mapping[str, Any]) -> Model:
@@ -34,14 +37,15 @@ def restore(model: Model, state_dict: Mapping[str, Any]) -> Model:
             raise ValueError(f"state_dict records a conversion of {layer!r}, which the model lacks")
         if layer in layers:  # A shared layer goes by its first name.
             recorded[record].append(layer)
-    # "gfc" can follow a ResNet recipe, but not come before one.
     calls = sorted(
         ((*parse_record(record), names) for record, names in recorded.items()),
-        key=lambda call: call[0] == "gfc",
+        key=lambda call: call[0] in _SELECTIONS,  # These can follow a ResNet recipe, but not lead.
     )
     steps = [step for call in calls for step in _steps(layers, *call)]
-    for part, method, options in steps:
-        fill_plan(Plan(part, "restore"), method, options).apply()
+    for part, method, options, only in steps:
+        plan = Plan(part, "restore")
+        plan.only = only
+        fill_plan(plan, method, options).apply()
     if steps:
         check_on_load(model)
     model.load_state_dict(state)
@@ -56,23 +60,29 @@ def restore(model: Model, state_dict: Mapping[str, Any]) -> Model:
 
 def _steps(
     layers: dict[str, nn.Module], method: str, options: dict[str, Any], names: list[str]
-) -> list[tuple[nn.Module, str, dict[str, Any]]]:
-    """The calls of `antialias` that convert just the named layers."""
+) -> list[tuple[nn.Module, str, dict[str, Any], set[nn.Module] | None]]:
+    """The calls of `antialias` that convert just the named layers, and any limit on each."""
     if method not in RECIPES:
         raise ValueError(
             f"state_dict records the method {method!r}, which needs a newer aa_kernels"
         )
-    if method == "gfc":
-        selection = {"include": lambda name, _: name in names, "min_channels": 0, "max_pool": True}
-        return [(layers[""], method, options | selection)]
     resnets = [name for name, layer in layers.items() if is_resnet(layer)]
     around = [r for r in resnets if any(not r or name.startswith(f"{r}.") for name in names)]
+    if method in _SELECTIONS or (method == "blurpool" and not around and _pools(layers, names)):
+        only = {layers[name] for name in names}
+        return [(layers[""], method, options | _SELECTIONS.get(method, {}), only)]
     if not around:
         raise ValueError(
             f"state_dict records {method!r} with {options}, which needs a whole ResNet. Convert "
             "that with aa.antialias, take it apart as before, and call load_state_dict"
         )
-    return [(layers[name], method, options) for name in around]
+    return [(layers[name], method, options, None) for name in around]
+
+
+def _pools(layers: dict[str, nn.Module], names: list[str]) -> bool:
+    """Whether every pool is a layer of its own. In a ResNet, some join a convolution."""
+    convs = (layers[name] for name in names if isinstance(layers[name], nn.Conv2d))
+    return all(map(is_strided, convs))
 
 
 def _without_wrappers(state_dict: Mapping[str, Any], model: nn.Module) -> dict[str, Any]:

@@ -9,16 +9,16 @@ from torch import Tensor, fx, nn
 from .. import reference
 from .._core import arguments as parse
 from ..nn import (
-    BlurConv2d,
     LearnablePolyphasePool2d,
-    MaxBlurPool2d,
     PolyphaseConv2d,
     PolyphasePool2d,
     PolyphaseUnpool2d,
 )
 from ..nn._guard import Traced
-from ..nn.blur_pool import _BlurPool
+from ..nn.behind_blur import BehindBlur
+from ..nn.blur_pool import _BlurPool, _MaxBlurPool
 from ..nn.circular import CircularConv2d
+from ..nn.conv import BlurConv
 from ..nn.sampled import (
     BlurThenMax2d,
     ConvBeforeSampler2d,
@@ -26,7 +26,13 @@ from ..nn.sampled import (
     SampledBlock,
     SampleThenConv2d,
 )
-from ._as_graphs import as_graph, graph_of, polyphase_conv_graph, sampled_conv_graph
+from ._as_graphs import (
+    as_graph,
+    behind_blur_form,
+    graph_of,
+    polyphase_conv_graph,
+    sampled_conv_graph,
+)
 from ._as_layers import (
     blur_conv_steps,
     blur_steps,
@@ -74,12 +80,14 @@ def _plain_form(layer: nn.Module, channels: int | None, like: Tensor) -> nn.Modu
         _is_ours(type(layer).forward) or type(layer) is BlurThenMax2d
     ):
         raise CannotConvert("it has a forward of its own")
-    if isinstance(layer, BlurConv2d):
+    if isinstance(layer, BehindBlur):
+        return behind_blur_form(layer, channels, like)
+    if isinstance(layer, BlurConv):
         return chain(blur_conv_steps(layer))
     if isinstance(layer, _BlurPool):
         axes = parse.axes(layer.rank, layer.taps, layer.stride, layer.padding, layer.pad_mode)
         return chain(blur_steps(axes, channels, like))
-    if isinstance(layer, MaxBlurPool2d):
+    if isinstance(layer, _MaxBlurPool):
         return chain(max_blur_steps(layer, channels, like))
     if isinstance(layer, BlurThenMax2d):
         return nn.Sequential(*layer)

@@ -170,6 +170,7 @@ CASES = [
     blur("stride-past-taps", (1, 4, 13, 13), taps=(0.3, 0.6), stride=4),
     blur("padding-4", (1, 5, 6, 9), taps=SKEWED, padding=(0, 3, 4, 1), padding_mode="replicate"),
     blur("padding-0", (1, 72, 8, 8), taps=SKEWED, padding=0),
+    blur("rows-only", (2, 8, 9, 6), taps=(SKEWED, None), stride=(2, 1)),
     blur("one-pixel", (2, 8, 1, 1)),
     max_blur("default", (2, 16, 12, 20)),
     *(max_blur(mode, (2, 7, 9, 10), taps=SKEWED_4, padding_mode=mode) for mode in MODES),
@@ -181,6 +182,7 @@ CASES = [
     *(polyphase(f"taps-{mode}", (3, 3, 7, 9), taps=SKEWED_4, padding_mode=mode) for mode in MODES),
     polyphase("p1-stride-3", (3, 33, 7, 9), stride=3, p=1),
     polyphase("pinf-stride-4", (3, 2, 7, 9), stride=4, p=math.inf),
+    polyphase("cols-only", (3, 2, 6, 8), taps=(None, SKEWED)),
     polyphase("stride-2x1", (3, 1, 7, 9), stride=(2, 1)),
     polyphase(
         "given", (4, 5, 7, 8), given=True, stride=(3, 2), taps=SKEWED, padding_mode="reflect"
@@ -206,6 +208,7 @@ CASES = [
     conv("grouped", (2, 16, 8, 9), (16, 8, 3, 3), groups=2),
     conv("dilated", (1, 4, 11, 10), (5, 4, 3, 2), stride=(3, 2), padding=(2, 1), dilation=2),
     conv("same-even", (1, 3, 6, 7), (4, 3, 2, 4), stride=1, padding="same", taps=SKEWED_4),
+    conv("each-axis", (1, 4, 7, 9), (4, 4, 3, 3), taps=(SKEWED_4, SKEWED)),
     conv("valid", (1, 3, 9, 9), (4, 3, 3, 3), padding="valid"),
     *(
         conv(f"{a}-{b}", (1, 4, 7, 8), (4, 4, 3, 3), padding_mode=a, blur_padding_mode=b)

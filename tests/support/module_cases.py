@@ -34,6 +34,28 @@ MODULES = {
             x, 3, SKEWED_4, 3, pool_padding=1, padding=2, padding_mode="replicate"
         ),
     ),
+    "MaxBlurPool1d": (
+        lambda **on: aa.nn.MaxBlurPool1d(3, SKEWED_4, 3, pool_padding=1, **on),
+        (2, 4, 17),
+        lambda m, x: ref.max_blur_pool1d(x, 3, SKEWED_4, 3, pool_padding=1),
+    ),
+    "MaxBlurPool3d": (
+        lambda **on: aa.nn.MaxBlurPool3d(2, (None, SKEWED, SKEWED_4), (1, 2, 3), **on),
+        (2, 4, 3, 6, 7),
+        lambda m, x: ref.max_blur_pool3d(x, 2, (None, SKEWED, SKEWED_4), (1, 2, 3)),
+    ),
+    "BlurConv1d": (
+        lambda **on: aa.nn.BlurConv1d(4, 6, 3, 2, 1, padding_mode="reflect", **on),
+        (2, 4, 17),
+        lambda m, x: ref.blur_conv1d(x, m.weight, m.bias, 2, 1, padding_mode="reflect"),
+    ),
+    "BlurConv3d": (
+        lambda **on: aa.nn.BlurConv3d(4, 6, 3, (1, 2, 2), 1, taps=(None, SKEWED, SKEWED), **on),
+        (2, 4, 3, 6, 7),
+        lambda m, x: ref.blur_conv3d(
+            x, m.weight, m.bias, (1, 2, 2), 1, taps=(None, SKEWED, SKEWED)
+        ),
+    ),
     "BlurConv2d": (
         lambda **on: aa.nn.BlurConv2d(4, 6, 3, 2, 1, **on),
         (2, 4, 9, 8),

@@ -30,13 +30,14 @@ def slide(x, span, stride, reduce):
 
 
 def blur_pool2d(x, taps=BINOMIAL, stride=2, padding=None, padding_mode="reflect"):
+    lines = [taps] * 2 if np.isscalar(taps[0]) else [line or (1,) for line in taps]
     if padding is None:
-        rows = cols = centred(len(taps))
+        rows, cols = (centred(len(line)) for line in lines)
     elif len(pair(padding)) == 4:
         cols, rows = padding[:2], padding[2:]
     else:
         rows, cols = map(pair, pair(padding))
-    kernel = np.outer(taps, taps)
+    kernel = np.outer(*lines)
     padded = pad(x, rows, cols, padding_mode)
     return slide(padded, kernel.shape, stride, lambda window: (window * kernel).sum((2, 3)))
 

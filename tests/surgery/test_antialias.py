@@ -234,10 +234,8 @@ def patched():
 @pytest.mark.parametrize(
     "build, reason",
     [
-        (lambda: Conv2dSame(16, 16, 3, 2), "Conv2dSame has its own forward"),
         (lambda: nn.LazyConv2d(16, 3, 2), "LazyConv2d has its own"),
         (patched, "its forward has been replaced"),
-        (lambda: nn.Conv3d(16, 16, 3, 2), "only 2-D"),
         (lambda: aa.nn.PolyphaseConv2d(16, 16, 3), "already anti-aliased"),
         (lambda: foreign.BlurPoolConv2d(strided()), "already anti-aliased"),
     ],
@@ -268,7 +266,7 @@ def test_model_without_strided_convolutions_gets_a_warning():
         ({"include": ["0", "layer9"]}, ValueError, "include pattern 'layer9'"),
         ({"exclude": nn.Conv2d}, TypeError, "exclude must be"),
         ({"include": lambda name, layer: name != "1" or 1 / 0}, ZeroDivisionError, "division"),
-        ({}, ConversionWarning, "1: Conv2dSame"),
+        ({"placement": "after"}, ConversionWarning, "1: its class has its own code"),
     ],
 )
 def test_failed_call_leaves_the_model_as_it_was(options, error, message):

@@ -7,6 +7,7 @@ from typing import Any
 from .._plan import Model, Plan
 from .._record import record_name
 from .aa_resnet import plan_aa_resnet
+from .everywhere import plan_all
 from .gfc import plan_gfc
 from .polyphase import plan_aps, plan_lps
 from .pooling import plan_avgpool, plan_blurpool, plan_tips
@@ -15,6 +16,7 @@ from .pooling import plan_avgpool, plan_blurpool, plan_tips
 # record, in one spelling. With it goes what it looks for in a model.
 RECIPES: dict[str, tuple[Callable[..., dict[str, Any]], str]] = {
     "gfc": (plan_gfc, "strided convolution that the options select (see min_channels)"),
+    "all": (plan_all, "subsampling module that the options select (see min_channels)"),
     "aa_resnet": (plan_aa_resnet, "layer at the chosen locations"),
     "blurpool": (plan_blurpool, "subsampling after its first convolution"),
     "avgpool": (plan_avgpool, "subsampling after its first convolution"),
@@ -27,8 +29,8 @@ RECIPES: dict[str, tuple[Callable[..., dict[str, Any]], str]] = {
 def antialias(model: Model, method: str = "gfc", **options: Any) -> Model:
     """Add anti-aliasing to `model`, in place, and return it.
 
-    `"gfc"` turns each strided `nn.Conv2d`, shortcuts included, into a `BlurConv2d`, and leaves
-    max pooling alone. Its options:
+    `"gfc"` blurs at each strided convolution, shortcuts included, and leaves pooling alone. A
+    class that is not PyTorch's own keeps its forward, behind the blur. Its options:
 
         taps, placement, blur_padding_mode   as in `blur_conv2d`
         min_channels=16                      skips convolutions with fewer inputs, such as the stem
@@ -37,7 +39,11 @@ def antialias(model: Model, method: str = "gfc", **options: Any) -> Model:
                                              (name, layer)
         max_pool=False                       also blurs at each strided max pool
 
-    The other methods need a ResNet of torchvision or timm, and raise `ValueError` otherwise:
+    `"all"` also blurs at max pools, average pools and patch merging, and only along strided axes.
+    It has the same options but `max_pool`. Its `taps` are for stride 2, and widen with the stride.
+
+    The other methods need a ResNet of torchvision or timm, and raise `ValueError` otherwise;
+    `"blurpool"` also takes VGG, DenseNet, MobileNetV2 and AlexNet:
 
         "aa_resnet"   blurs next to the strided layers: locations, placement, taps,
                       blur_padding_mode, activation, stem_stride
@@ -49,7 +55,7 @@ def antialias(model: Model, method: str = "gfc", **options: Any) -> Model:
 
     "lps" and "tips" add parameters, so make the optimiser afterwards.
 
-    Parameters, their keys and hooks stay. Outputs change, so the model needs fine-tuning. The
+    Parameters, their keys and hooks stay. Outputs change, so `adapt` or fine-tune the model. The
     state_dict gains a record of the conversion, from which `restore` rebuilds the model. Layers
     that cannot be converted are named in a `ConversionWarning`; `changes` lists the rest.
     """

@@ -1,10 +1,8 @@
 """A blur around an existing max pool, in the four placements of `blur_conv2d`."""
 
-from collections.abc import Sequence
-
 from torch import nn
 
-from ..._core.arguments import Ints, pair
+from ..._core.arguments import Filters, Ints, pair
 from ...nn import BlurPool2d, MaxBlurPool2d
 from ...nn.circular import IDENTITY_TAPS
 from ...nn.sampled import BlurThenMax2d
@@ -18,9 +16,9 @@ def require_simple(pool: nn.MaxPool2d) -> None:
 
 
 def blurred_max_pool(
-    pool: nn.MaxPool2d, taps: Sequence[float], placement: str, blur_padding_mode: str
+    pool: nn.MaxPool2d, taps: Filters, placement: str, blur_padding_mode: str
 ) -> nn.Module:
-    def maximum(taps_after: Sequence[float], stride: Ints) -> MaxBlurPool2d:
+    def maximum(taps_after: Filters, stride: Ints) -> MaxBlurPool2d:
         options = {"pool_padding": pool.padding, "padding_mode": blur_padding_mode}
         return MaxBlurPool2d(pool.kernel_size, taps_after, stride, **options)  # type: ignore[arg-type]
 

@@ -74,7 +74,7 @@ def find_resnets(plan: Plan, method: str, **options: object) -> list[ResNet]:
     if not trunks:
         raise ValueError(
             f"method {method!r} needs a ResNet of torchvision or timm, and "
-            f"{type(plan.layers['']).__name__} holds none; 'gfc' works on any model"
+            f"{type(plan.layers['']).__name__} holds none; 'gfc' and 'all' work on any model"
         )
     resnets, inside = [], set()
     for trunk in trunks:

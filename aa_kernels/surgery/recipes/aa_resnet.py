@@ -7,6 +7,7 @@ from typing import Any
 from torch import nn
 
 from ..._core import arguments as parse
+from ..._core.arguments import Filters
 from ...filters import BINOMIAL_3
 from .._convs import blur_conv_like, blur_options, conv_like
 from .._plan import Plan, require_unmodified
@@ -22,7 +23,7 @@ def plan_aa_resnet(
     *,
     locations: str | Sequence[str] = ("max_pool", "block_conv", "skip"),
     placement: str | Mapping[str, str] = "after",
-    taps: Sequence[float] = BINOMIAL_3,
+    taps: Filters = BINOMIAL_3,
     blur_padding_mode: str = "reflect",
     activation: str | None = None,
     stem_stride: int | None = None,

@@ -1,28 +1,34 @@
 """Gaussian Filter Convolution: a blur folded into each strided convolution."""
 
-from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from torch import nn
 
 from ..._core import arguments as parse
+from ..._core.arguments import Filters
 from ...filters import GAUSSIAN_3
-from ...nn import BlurConv2d
-from ...nn._base import NotScriptable
-from ...nn._guard import GuardedConv2d
-from .._convs import blur_conv_like, blur_options, downsamples, is_strided, is_strided_conv
-from .._foreign import identify
-from .._plan import CannotConvert, Plan, require_unmodified
+from .._convs import blur_options
+from .._plan import Plan
 from ._max_pools import blurred_max_pool, require_simple
-from ._selection import Selector, select
-
-_BLUR = "_aa_blur"  # A converted max pool keeps its options under this name.
+from ._selection import Selector
+from ._sites import (
+    OPTIONS,
+    blurred_conv,
+    check_min_channels,
+    convert,
+    has_few_inputs,
+    is_antialiased,
+    is_conv,
+    rank_of,
+    sites,
+)
 
 
 def plan_gfc(
     plan: Plan,
     *,
-    taps: Sequence[float] = GAUSSIAN_3,
+    taps: Filters = GAUSSIAN_3,
     placement: str = "before",
     blur_padding_mode: str = "zeros",
     min_channels: int = 16,
@@ -32,59 +38,30 @@ def plan_gfc(
 ) -> dict[str, Any]:
     options = blur_options(taps, placement, blur_padding_mode)
     parse.flag("max_pool", max_pool)
-    if parse.integer("min_channels", min_channels) < 0:
-        raise ValueError(f"min_channels must not be negative, got {min_channels}")
-    wrapped = {
-        id(child) for layer in plan.layers.values() if identify(layer) for child in layer.children()
-    }
-    blurred_pools = (layer for layer in plan.layers.values() if _BLUR in vars(layer))
-    wrapped |= {id(child) for pool in blurred_pools for child in pool.children()}
-    for layer in select(plan.layers, include, exclude):
-        if is_strided_conv(layer):
-            # A lazy convolution has 0 channels until its first call.
-            if 0 < layer.in_channels < min_channels:
-                plan.skip(layer, f"it has fewer inputs than min_channels={min_channels}")
-            else:
-                _blur_conv(plan, layer, options, id(layer) in wrapped)
-        elif _BLUR in vars(layer) or (isinstance(layer, nn.MaxPool2d) and is_strided(layer)):
+    check_min_channels(min_channels)
+    for layer in sites(plan, include, exclude):
+        if is_conv(layer):
+            if not has_few_inputs(plan, layer, layer.in_channels, min_channels):
+                own = options | {"taps": _taps_of(layer, options["taps"])}
+                convert(plan, layer, own, partial(blurred_conv, layer, own))
+        elif OPTIONS in vars(layer) or isinstance(layer, nn.MaxPool2d):
             if max_pool:
-                _blur_max_pool(plan, layer, options)
-            elif _BLUR not in vars(layer):
+                convert(plan, layer, options, partial(_blurred_max_pool, layer, options))
+            elif OPTIONS not in vars(layer):
                 plan.skip(layer, "max_pool is False")
-        elif downsamples(layer) and not (_is_antialiased(layer) or id(layer) in wrapped):
-            plan.leave(layer, "'gfc' blurs only at convolutions and at nn.MaxPool2d")
+        elif not is_antialiased(layer):
+            plan.leave(layer, "'gfc' blurs only at convolutions and at nn.MaxPool2d; see 'all'")
     return options
 
 
-def _is_antialiased(layer: nn.Module) -> bool:
-    return isinstance(layer, NotScriptable) or identify(layer) is not None
+def _taps_of(conv: Any, taps: Any) -> Any:
+    """A video network strides in time and in space apart, and each blur belongs to one."""
+    if rank_of(conv, "Conv") < 3 or parse.is_per_axis(taps):
+        return taps
+    stride = parse.per_axis("stride", conv.stride, 3)
+    return taps if min(stride) > 1 else tuple(taps if step > 1 else None for step in stride)
 
 
-def _blur_conv(plan: Plan, conv: nn.Module, options: dict[str, Any], is_wrapped: bool) -> None:
-    if isinstance(conv, BlurConv2d) and all(getattr(conv, k) == v for k, v in options.items()):
-        plan.keep()
-    elif is_wrapped or isinstance(conv, GuardedConv2d):
-        plan.leave(conv, "it is already anti-aliased in another way")
-    elif not isinstance(conv, nn.Conv2d):
-        plan.leave(conv, "only 2-D convolutions are converted")
-    else:
-        try:
-            require_unmodified(conv, nn.Conv2d)
-            plan.convert(conv, blur_conv_like(conv, conv.stride, **options))
-        except CannotConvert as reason:
-            plan.leave(conv, reason)
-
-
-def _blur_max_pool(plan: Plan, layer: nn.Module, options: dict[str, Any]) -> None:
-    if vars(layer).get(_BLUR) == options:
-        plan.keep()
-    elif _BLUR in vars(layer):
-        plan.leave(layer, "it is already anti-aliased in another way")
-    elif isinstance(layer, nn.MaxPool2d):
-        try:
-            require_simple(layer)
-            target = blurred_max_pool(layer, **options)
-            vars(target)[_BLUR] = options
-            plan.convert(layer, target)
-        except CannotConvert as reason:
-            plan.leave(layer, reason)
+def _blurred_max_pool(pool: Any, options: dict[str, Any]) -> nn.Module:
+    require_simple(pool)
+    return blurred_max_pool(pool, **options)

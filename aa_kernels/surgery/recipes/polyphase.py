@@ -1,6 +1,6 @@
 """Recipes that make a ResNet invariant to circular shifts, by choosing where to sample."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from torch import nn
@@ -22,7 +22,7 @@ from .._convs import conv_like, is_strided, placed_like
 from .._plan import CannotConvert, Plan, require_unmodified
 from ._resnets import ResNet, StridedBlock, find_resnets, refusing, require_size_kept
 
-Taps = Sequence[float] | None
+Taps = parse.Filters | None
 # Takes the convolution whose output is to be sampled, the stride, and whether to return the choice.
 NewSampler = Callable[[nn.Conv2d, Pair, bool], nn.Module]
 

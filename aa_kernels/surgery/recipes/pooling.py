@@ -1,30 +1,35 @@
 """Recipes that take the stride from each convolution and pool after its activation instead."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from torch import nn
 
-from ..._core.arguments import pair
+from ..._core.arguments import Filters, pair
 from ..._core.geometry import Pair
 from ...filters import BINOMIAL_3, box
 from ...nn import BlurPool2d, TIPSPool2d
 from ...nn.sampled import MaxThenSample2d, SampleThenConv2d
 from .._convs import blur_conv_like, blur_options, conv_like, placed_like
 from .._plan import Plan
+from ._chains import plan_chain
 from ._max_pools import blurred_max_pool
-from ._resnets import ResNet, find_resnets
+from ._resnets import ResNet, find_resnets, is_resnet
 
 
 def plan_blurpool(
-    plan: Plan, *, taps: Sequence[float] = BINOMIAL_3, blur_padding_mode: str = "reflect"
+    plan: Plan, *, taps: Filters = BINOMIAL_3, blur_padding_mode: str = "reflect"
 ) -> dict[str, Any]:
     options = blur_options(taps, "erf", blur_padding_mode)
+    settings = {"taps": options["taps"], "blur_padding_mode": blur_padding_mode}
+    if plan.only is not None or not any(map(is_resnet, plan.layers.values())):
+        plan_chain(plan, options["taps"], blur_padding_mode)
+        return settings
     for resnet in find_resnets(plan, "blurpool", taps=options["taps"], mode=blur_padding_mode):
         _move_strides(plan, resnet, lambda conv, stride: blur_conv_like(conv, stride, **options))
         if isinstance(pool := resnet.stem_pool, nn.MaxPool2d):
             plan.convert(pool, blurred_max_pool(pool, taps, "after", blur_padding_mode))
-    return {"taps": options["taps"], "blur_padding_mode": blur_padding_mode}
+    return settings
 
 
 def plan_avgpool(plan: Plan) -> dict[str, Any]:

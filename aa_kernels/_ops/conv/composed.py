@@ -1,0 +1,46 @@
+"""A blurred convolution of any rank, as a given blur around PyTorch's convolution."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+from ... import _plain as plain
+from ..._core import arguments as parse
+from ..._core import checks as check
+from ..._core.arguments import Filters, Ints
+from ..._core.geometry import Separable, check_mode
+
+
+def composed_conv(
+    blur_axes: Callable[[Tensor, Separable], Tensor],
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Ints,
+    options: tuple[Any, ...],
+    taps: Filters,
+    placement: str,
+    blur_mode: str,
+) -> Tensor:
+    """`options` are the convolution's padding, dilation, groups and padding mode."""
+    rank, kernel = weight.dim() - 2, weight.shape[2:]
+    batched = parse.is_batched(x, rank)
+    parse.optional_tensor("bias", bias)
+    parse.check_placement(placement)
+    check_mode(blur_mode, "blur_padding_mode")
+    maps, weight, bias = parse.autocast(x if batched else x.unsqueeze(0), weight, bias)
+    convs = parse.column_convs(kernel, stride, *options)
+    if placement == "before" and max(kernel) == 1 and not any(any(c.padding) for c in convs):
+        placement = "erf"  # A pointwise convolution needs the blur only where it samples.
+
+    def blur(v: Tensor, step: Ints) -> Tensor:
+        return blur_axes(v, parse.axes(rank, taps, step, None, blur_mode))
+
+    def conv(v: Tensor, step: Ints) -> Tensor:
+        axes = parse.column_convs(kernel, step, *options)
+        check.conv_each_axis(v, weight, bias, axes)
+        return plain.convolve_axes(blur_axes, v, weight, bias, axes)
+
+    y = plain.placed(placement, blur, conv, maps, stride)
+    return y if batched else y.squeeze(0)
