@@ -165,6 +165,7 @@ def make_call(model: Any, x: Tensor, trains: bool, dtype: torch.dtype) -> Call:
         owner = model.keywords.values() if isinstance(model, partial) else ()
         leaves = [maps, *(t for t in owner if isinstance(t, Tensor))]
         leaves += model.parameters() if isinstance(model, nn.Module) else ()
+        leaves = [leaf for leaf in leaves if leaf.requires_grad]
         return lambda: torch.autograd.grad(forward(maps), leaves, y)
     optimiser, labels = torch.optim.SGD(model.parameters(), 1e-4), y.argmin(1)
 

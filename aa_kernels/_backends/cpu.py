@@ -18,6 +18,7 @@ LANES = 8
 MOST_OUTER_TAPS = 7
 FEW_CHANNELS, MANY_PIXELS, FEW_PRODUCTS_PER_INPUT = 4, 8192, 100
 FEW_PIXELS, MANY_CHANNEL_PAIRS = 128, 2**20
+LONG_SIGNAL, FEW_CHANNEL_PAIRS = 512, 2**16
 # Instructions that multiply half-precision matrices faster than our float32 arithmetic can.
 MATRIX_UNITS = {
     torch.bfloat16: ("amx_bf16", "avx512_bf16"),
@@ -120,6 +121,9 @@ def _why_not_gather(step: ConvPass, problem: ConvProblem) -> str | None:
             return None if rows * cols == 1 and outputs >= LANES else half_empty
         if is_input_grad:
             return None if rows * cols > 1 and problem.in_channels > 2 else half_empty
+    is_signal = height == 1 and width > LONG_SIGNAL and problem.in_channels > FEW_CHANNELS
+    if is_signal and not (outer or problem.has_phase) and outputs * inputs < FEW_CHANNEL_PAIRS:
+        return "a single row would not repay the tables of its many positions"
     is_tiny = pixels < FEW_PIXELS and outputs * inputs > MANY_CHANNEL_PAIRS
     if is_tiny and is_input_grad and problem.dtype.itemsize >= 4:
         return "transposing the weight would cost more than the products"

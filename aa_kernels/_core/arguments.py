@@ -132,11 +132,9 @@ def filter_taps(taps: Sequence[float]) -> Taps:
 
 
 def is_per_axis(taps: Filters) -> bool:
-    return (
-        isinstance(taps, (tuple, list))
-        and len(taps) > 0
-        and (taps[0] is None or hasattr(taps[0], "__len__"))
-    )
+    if not isinstance(taps, (tuple, list)) or not taps or isinstance(taps[0], (float, Real)):
+        return False
+    return taps[0] is None or hasattr(taps[0], "__len__")
 
 
 def filters(taps: Any, rank: int) -> Any:

@@ -50,7 +50,10 @@ def test_second_call_runs_no_checks(build, shape, define, mode, monkeypatch):
     with mode():
         module, x = build(), torch.randn(shape)
         y = module(x)
-        monkeypatch.setattr(_checks, "floating", None)
+        monkeypatch.setattr("aa_kernels._core.op.Op._new_plan", None)
+        # These two are several ops, and only each of those has a plan.
+        if not isinstance(module, (aa.nn.BlurConv3d, aa.nn.MaxBlurPool3d)):
+            monkeypatch.setattr(_checks, "floating", None)
         assert torch.equal(module(x), y)
 
 

@@ -116,14 +116,14 @@ def test_dense_outputs_of_transformers():
 
 @pytest.mark.filterwarnings("ignore::aa_kernels.surgery.ConversionWarning")
 def test_a_detector_is_matched_on_its_features():
-    backbone, x = chain(), torch.rand(4, 3, 32, 32)
+    backbone, x = chain(), smooth_noise(4, 3, 32, 32)
     backbone.out_channels = 4
     anchors = detection.rpn.AnchorGenerator(((8,),), ((1.0,),))
     sizes = {"min_size": 32, "max_size": 32, "rpn_post_nms_top_n_test": 20}
     original = detection.FasterRCNN(backbone, 2, rpn_anchor_generator=anchors, **sizes).eval()
     model, maps = aa.antialias(copy.deepcopy(original)), original.transform(list(x))[0].tensors
     before = gap(model.backbone, backbone, maps)
-    aa.adapt(model, original, torch.rand(24, 3, 32, 32).split(8), progress=False)
+    aa.adapt(model, original, smooth_noise(24, 3, 32, 32).split(8), progress=False)
     assert gap(model.backbone, backbone, maps) < 0.9 * before
 
 

@@ -159,7 +159,6 @@ class OwnForward(aa.nn.BlurPool2d):
         (lambda: torch.fx.symbolic_trace(CallsAFunction()), "calls a function of aa_kernels"),
         (OwnForward, "a forward of its own"),
         (lambda: by_recipe("lps").train(), r"call model\.eval\(\) first"),
-        (lambda: aa.nn.BlurPool3d(taps=SKEWED), "set the layer's `channels`"),
     ],
 )
 def test_what_cannot_be_written_changes_nothing(build, message):
@@ -232,3 +231,9 @@ def test_structured_pruning():
     assert blur.weight.shape == (64, 1, 3, 3)
     assert torch.equal(blur.weight[:, 0, 1], torch.tensor([0.125, 0.25, 0.125]).expand(64, 3))
     assert model(x).shape == (2, 1000)
+
+
+def test_any_filter_of_a_volume_needs_no_channel_count():
+    pool, x = aa.nn.BlurPool3d(taps=SKEWED), torch.randn(2, 3, 4, 5, 6)
+    expected = pool(x)
+    torch.testing.assert_close(aa.unfuse(pool)(x), expected)
